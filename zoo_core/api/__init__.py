@@ -1,0 +1,75 @@
+"""Everything that a plugin implements or receives. Importing this loads no torch, NumPy or Gymnasium."""
+
+from typing import TYPE_CHECKING, Any
+
+from zoo_core.api.config import Config, NetworkConfig
+from zoo_core.api.envs import LEARNING_BOUNDARY, EnvFactory, EnvRequest, EnvSource, Episode, Preprocessor, VectorEnv
+from zoo_core.api.errors import InputError, RunError, ZooError, require_memory
+from zoo_core.api.executors import Executor, Published, Workers
+from zoo_core.api.hooks import API_VERSION, hookimpl
+from zoo_core.api.layouts import ActionLayout, ObservationLayout, Part, Spaces
+from zoo_core.api.observers import Observer, RunInfo
+from zoo_core.api.rollout import Collector, Rollout
+from zoo_core.api.specs import (
+    AlgorithmSpec,
+    EncoderSpec,
+    EnvFactorySpec,
+    ExecutorSpec,
+    ObserverSpec,
+    PreprocessorSpec,
+    Supports,
+)
+from zoo_core.api.state import Stateful
+from zoo_core.api.trainer import Context, Report, Trainer
+
+if TYPE_CHECKING:
+    from zoo_core.api.policy import Policy
+
+__all__ = [
+    "API_VERSION",
+    "LEARNING_BOUNDARY",
+    "ActionLayout",
+    "AlgorithmSpec",
+    "Collector",
+    "Config",
+    "Context",
+    "EncoderSpec",
+    "EnvFactory",
+    "EnvFactorySpec",
+    "EnvRequest",
+    "EnvSource",
+    "Episode",
+    "Executor",
+    "ExecutorSpec",
+    "InputError",
+    "NetworkConfig",
+    "ObservationLayout",
+    "Observer",
+    "ObserverSpec",
+    "Part",
+    "Policy",
+    "Preprocessor",
+    "PreprocessorSpec",
+    "Published",
+    "Report",
+    "Rollout",
+    "RunError",
+    "RunInfo",
+    "Spaces",
+    "Stateful",
+    "Supports",
+    "Trainer",
+    "VectorEnv",
+    "Workers",
+    "ZooError",
+    "hookimpl",
+    "require_memory",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Policy":  # the one interface that needs torch
+        from zoo_core.api.policy import Policy
+
+        return Policy
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,89 @@
+"""Frozen, typed settings. A field's range and meaning are written once; help and docs come from them."""
+
+import types
+import typing
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, ValidationInfo, field_validator
+
+from zoo_core.api.errors import InputError, unknown
+
+_LARGEST_EXPONENT = 18
+
+
+class Config(BaseModel):
+    """Base of every set of settings. Values are converted by the field's type, so `1e6` is a valid integer."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], owner: str) -> Self:
+        """Validate a user's values, or raise an `InputError` that calls them the settings of `owner`."""
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            problem = error.errors()[0]
+        key = str(problem["loc"][0]) if problem["loc"] else ""
+        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if not key:
+            raise InputError(f"The {owner} settings do not fit together: {reason}.")
+        if key not in cls.model_fields:
+            raise unknown(f"{owner} setting", key, cls.model_fields)
+        meaning = cls.model_fields[key].description or ""
+        if key not in values:
+            raise InputError(f"The {owner} setting {key!r} needs a value. {meaning}".strip())
+        reason = reason.replace("Input should", "it should")
+        raise InputError(f"The {owner} setting {key}={values[key]!r} is not valid: {reason}. {meaning}".strip())
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _convert_by_type(cls, value: Any, info: ValidationInfo) -> Any:
+        return _convert(value, cls.model_fields[info.field_name or ""].annotation)
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _convert(value, arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        if value is None or (type(None) in arguments and isinstance(value, str) and value.lower() in ("none", "null")):
+            return None
+        return _convert(value, arguments[0]) if len(set(arguments) - {type(None)}) == 1 or int in arguments else value
+    if origin is tuple and arguments[-1:] == (...,):
+        if isinstance(value, str):
+            value = [item.strip() for item in value.strip("[]() ").split(",") if item.strip()]
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_convert(item, arguments[0]) for item in items)
+    if annotation in (int, float) and isinstance(value, bool):
+        raise ValueError("it should be a number")
+    if annotation is int and isinstance(value, str):
+        try:
+            number = Decimal(value.strip())
+            if number.adjusted() <= _LARGEST_EXPONENT and number == number.to_integral_value():
+                return int(number)
+        except (InvalidOperation, OverflowError):
+            pass
+    return value
+
+
+class NetworkConfig(Config):
+    """The network settings that every algorithm shares."""
+
+    encoder: Any = Field(
+        "auto",
+        description="What turns observations into features: a name from `zoo list encoders`, "
+        "`file.py:name`, or from Python an `nn.Module` or a class.",
+    )
+    hidden: tuple[PositiveInt, ...] | None = Field(
+        None, description="Widths of the dense layers. Unset, the algorithm and the encoder choose."
+    )
+    convs: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = Field(
+        None, description="[channels, kernel, stride] of each convolution. Unset, they follow the image's size."
+    )
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] | None = Field(
+        None, description="The non-linearity of the dense layers. Unset, the algorithm and the encoder choose."
+    )

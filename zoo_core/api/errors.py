@@ -1,0 +1,60 @@
+"""The errors that a user is meant to read. Each message names the cause and the remedy."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class ZooError(Exception):
+    """Shown as one message, with no traceback."""
+
+
+class InputError(ZooError):
+    """What the user asked for cannot be done. Exit status 2."""
+
+
+class RunError(ZooError):
+    """Something failed while running. Exit status 1."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> InputError:
+    """The error for a name that is not among `known`, with the nearest ones as a hint."""
+    by_lower = {option.lower(): option for option in sorted(known)}
+    close = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, n=3)]
+    hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
+    if not remedy and not close:
+        remedy = f"Choose from: {', '.join(by_lower.values())}." if by_lower else "There are none to choose from."
+    return InputError(" ".join(filter(None, [f"Unknown {kind} {name!r}.", hint, remedy])))
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(f'{purpose} needs the {extra!r} extra. In a clone of zoo-core, run: pip install ".[{extra}]"')
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(purpose, extra) from error
+
+
+def require_memory(needed: int, what: str, remedy: str) -> None:
+    """Refuse `needed` bytes that this machine does not have."""
+    if needed > (available := available_memory()):
+        raise InputError(
+            f"{what} would take {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is free. {remedy}"
+        )
+
+
+def available_memory() -> int:
+    import psutil
+
+    available = int(psutil.virtual_memory().available)
+    try:
+        # A container is killed at its own limit, however much the host has free.
+        with open("/sys/fs/cgroup/memory.max") as limit:
+            return min(available, int(limit.read()))
+    except (OSError, ValueError):
+        return available

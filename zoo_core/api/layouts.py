@@ -1,0 +1,126 @@
+"""What observations and actions look like to an algorithm, whatever Gymnasium spaces they came from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Part:
+    """One leaf of the observation space: a vector, or an image as [channels, height, width]."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"] = "float32"
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class ObservationLayout:
+    """An observation is always one array, so buffers need no code for nested spaces.
+
+    One part keeps its own shape. Several are laid end to end: as float32 if all are, else as their raw bytes, with the
+    float32 parts first.
+    """
+
+    parts: tuple[Part, ...]
+    frames: int = 1
+    """How many consecutive frames are stacked along the first axis, oldest first."""
+
+    @property
+    def dtype(self) -> Literal["float32", "uint8"]:
+        return "float32" if all(part.dtype == "float32" for part in self.parts) else "uint8"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if len(self.parts) == 1:
+            return self.parts[0].shape
+        length = self.spans()[-1].stop
+        return (length if self.dtype == "float32" else -(-length // 4) * 4,)  # rows stay aligned for float32
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * (4 if self.dtype == "float32" else 1)
+
+    @property
+    def has_images(self) -> bool:
+        return any(part.is_image for part in self.parts)
+
+    def spans(self) -> list[slice]:
+        """Where each part lies in the flat array."""
+        spans, start = [], 0
+        for part in self.parts:
+            length = part.size * (1 if part.dtype == self.dtype else 4)
+            spans.append(slice(start, start + length))
+            start += length
+        return spans
+
+    def split(self, observations: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+        """A batch of observations as its parts, by name. A batch that is already split passes through."""
+        import torch
+
+        if isinstance(observations, dict):
+            return observations
+        if len(self.parts) == 1:
+            return {self.parts[0].name: observations}
+        pieces = {}
+        for part, span in zip(self.parts, self.spans(), strict=True):
+            piece = observations[:, span]
+            if part.dtype != self.dtype:
+                piece = piece.contiguous().view(torch.float32)
+            pieces[part.name] = piece.reshape(-1, *part.shape)
+        return pieces
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    """An action is one row: a zero-based index for each choice, then the real numbers.
+
+    A bounded real number is given in [-1, 1]; the core clips it and scales it to the environment's range.
+    A mask has one flag for each option of each choice, laid end to end.
+    """
+
+    choices: tuple[int, ...] = ()
+    bounded: tuple[bool, ...] = ()
+    """For each real number, whether it has finite bounds."""
+    masked: bool = False
+
+    @property
+    def continuous(self) -> int:
+        return len(self.bounded)
+
+    @property
+    def width(self) -> int:
+        return len(self.choices) + self.continuous
+
+    @property
+    def options(self) -> int:
+        return sum(self.choices)
+
+    @property
+    def dtype(self) -> Literal["int64", "float32"]:
+        return "float32" if self.continuous else "int64"
+
+    @property
+    def kind(self) -> Literal["discrete", "continuous", "composite"]:
+        if not self.choices:
+            return "continuous"
+        return "discrete" if self.width == 1 else "composite"
+
+
+@dataclass(frozen=True)
+class Spaces:
+    observation: ObservationLayout
+    action: ActionLayout

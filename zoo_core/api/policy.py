@@ -1,0 +1,41 @@
+"""The part of an algorithm that acts, and all that is saved in a policy file."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from zoo_core.api.layouts import Spaces
+
+
+class Policy(nn.Module):
+    """Built from a config and the spaces alone. Whatever acting needs, a normaliser too, is a parameter or a buffer."""
+
+    state_size: int = 0
+    """Width of the recurrent state, which starts each episode as zeros."""
+
+    def __init__(self, config: Any, spaces: Spaces) -> None:
+        super().__init__()
+        self.spaces = spaces
+
+    def forward(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The [rows, width] actions and the next state. With no noise, act as well as possible.
+
+        This is traced, so it draws no random numbers and has no branch on a tensor's values.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define forward(observations, masks, state, noise)")
+
+    def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
+        """The float32 [steps, rows, ...] randomness that exploring takes.
+
+        By default: Gumbel noise for each discrete option, then standard normal noise for each real number.
+        """
+        layout = self.spaces.action
+        noise = np.empty((steps, rows, layout.options + layout.continuous), np.float32)
+        if layout.options:
+            noise[..., : layout.options] = rng.gumbel(size=(steps, rows, layout.options))
+        if layout.continuous:
+            noise[..., layout.options :] = rng.standard_normal((steps, rows, layout.continuous))
+        return noise

@@ -1,0 +1,75 @@
+"""What a manifest registers. A spec names heavy code by string, so listing plugins imports none of it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Target = str | Any
+"""`"package.module:attribute"`, or the object itself for a piece that is not packaged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supports:
+    """What an algorithm can do. The core refuses the rest before training, and `zoo check` tests the claims."""
+
+    actions: tuple[Literal["discrete", "continuous", "composite"], ...] = ("discrete", "continuous", "composite")
+    """`discrete` is one choice, `continuous` only real numbers, `composite` several choices or a mix."""
+    images: bool = True
+    masks: bool = False
+    recurrence: bool = False
+    """Whether the config has a `recurrent` switch."""
+    unbounded_actions: bool = True
+    reproducible: Literal["always", "one-worker", "never"] = "always"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str
+    summary: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgorithmSpec(Spec):
+    trainer: Target
+    policy: Target
+    config: Target
+    supports: Supports = Supports()
+    presets: str | None = None
+    """`"package:file.toml"`, a file of tuned settings inside the package."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreprocessorSpec(Spec):
+    """With neither `ids` nor `rule`, a preprocessor is used only when asked for. With both, both must hold."""
+
+    target: Target
+    ids: tuple[str, ...] = ()
+    """Shell-style patterns of environment ids."""
+    rule: Target | None = None
+    """A function of the raw environment that says whether this preprocessor suits it."""
+    matches: str = ""
+    """`ids` and `rule` in words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvFactorySpec(Spec):
+    target: Target
+    rule: Target | None = None
+    """A function of the `EnvRequest` that says whether to use this factory when the user names none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec(Spec):
+    target: Target
+    """Called with the `ObservationLayout` and the `NetworkConfig`; gives an `nn.Module`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutorSpec(Spec):
+    target: Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObserverSpec(Spec):
+    target: Target
+    default: bool = False
+    """Whether every run gets it without asking."""

@@ -1,0 +1,91 @@
+"""The part of an algorithm that learns, and what the core hands it."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from zoo_core.api.envs import EnvSource, Episode
+from zoo_core.api.executors import Published, Workers
+from zoo_core.api.layouts import Spaces
+from zoo_core.api.rollout import Collector
+from zoo_core.api.state import Stateful
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from zoo_core.accel import Accelerator
+    from zoo_core.api.policy import Policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What one `Trainer.step()` did."""
+
+    env_steps: int
+    updates: int
+    episodes: Sequence[Episode] = ()
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    """Numbers by tag. A tag with no slash is logged under `train/`."""
+
+
+class Context(Protocol):
+    """A trainer's view of the run. The core closes whatever it hands out."""
+
+    spaces: Spaces
+    envs: EnvSource
+    accel: Accelerator
+    seed: int
+    device: str
+    workers: int
+    """How many workers to spread work over; at least 1."""
+    steps: int
+    """Environment steps taken before the current `step()`."""
+    total_steps: int
+
+    @property
+    def progress(self) -> float:
+        """`steps / total_steps`, for schedules."""
+
+    def rng(self, name: str) -> np.random.Generator:
+        """A new random stream that depends only on the run's seed and this name."""
+
+    def new_policy(self) -> Any:
+        """The algorithm's policy on the device, with the weights of `--init-from` if that was given."""
+
+    def collector(self, policy: Policy, copies: int) -> Collector:
+        """Runs `policy` in `copies` environments, on the run's workers."""
+
+    def start_workers(self, builders: Sequence[Callable[[], Any]]) -> Workers:
+        """One worker for each builder, on the run's executor."""
+
+    def publish(self, array: np.ndarray) -> Published:
+        """Share a large array that never changes with the workers."""
+
+    def load(self, reference: Any) -> Any:
+        """The object that a `file.py:name` or `module:name` setting refers to. Any other object passes through."""
+
+
+class Trainer(Stateful, ABC):
+    """An algorithm. The core owns the budget, evaluation, logs, checkpoints and signals."""
+
+    network: Any
+    """The live policy."""
+
+    def __init__(self, config: Any, context: Context) -> None:
+        self.config = config
+        self.context = context
+
+    @abstractmethod
+    def step(self) -> Report:
+        """Do one bounded piece of work: a batch, a generation, a stretch of steps."""
+
+    def policy(self) -> Policy:
+        """A snapshot that further training leaves unchanged."""
+        return copy.deepcopy(self.network)
+
+    def close(self) -> None:
+        """Release anything that did not come from the context."""
