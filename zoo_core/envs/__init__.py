@@ -1,0 +1,1 @@
+"""Environment factories, the encoding of spaces, and stepping in batches."""

@@ -1,0 +1,104 @@
+"""Decodes a policy's action rows into values of the environment's own space."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from zoo_core.api import ActionLayout, InputError
+from zoo_core.envs.spaces import choices_of, leaves
+
+HUGE_BOUND = 1e6
+"""A bound this large stands for infinity: scaling to it would make every action extreme."""
+MAX_OPTIONS = 100_000
+
+
+class Choices:
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.first, self.sizes = choices_of(space)
+        self.width = len(self.sizes)
+        if self.sizes.sum(dtype=np.float64) > MAX_OPTIONS:
+            raise InputError(
+                f"The action space {space} has more than {MAX_OPTIONS:,} options. Use a Box of floats, or fewer options."
+            )
+
+    def decode(self, columns: np.ndarray) -> np.ndarray:
+        return (columns + self.first).astype(self.space.dtype).reshape(len(columns), *self.space.shape)
+
+
+class Reals:
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        self.low, self.high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
+        self.width = len(self.low)
+        self.bounded = (np.abs(self.low) < HUGE_BOUND) & (np.abs(self.high) < HUGE_BOUND)
+        low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
+        self.scale = (high - low) / 2
+        self.centre = np.clip((high + low) / 2, self.low, self.high)
+
+    def decode(self, columns: np.ndarray) -> np.ndarray:
+        values = np.minimum(np.maximum(columns * self.scale + self.centre, self.low), self.high)
+        return values.astype(self.space.dtype).reshape(len(columns), *self.space.shape)
+
+
+class ActionCodec:
+    def __init__(self, space: spaces.Space, masked: bool = False) -> None:
+        self.space = space
+        self.leaves: list[Choices | Reals] = [
+            Reals(leaf) if np.issubdtype(leaf.dtype, np.floating) else Choices(leaf)
+            for _, leaf in leaves(space, "action")
+        ]
+        choices = [leaf for leaf in self.leaves if isinstance(leaf, Choices)]
+        reals = [leaf for leaf in self.leaves if isinstance(leaf, Reals)]
+        self.layout = ActionLayout(
+            choices=tuple(int(size) for leaf in choices for size in leaf.sizes),
+            bounded=tuple(bool(flag) for leaf in reals for flag in leaf.bounded),
+            masked=masked and bool(choices),
+        )
+        if not self.layout.width:
+            raise InputError("The action space is empty. Give it at least one value.")
+        self.columns: dict[Choices | Reals, slice] = {}
+        start = 0
+        for leaf in [*choices, *reals]:
+            self.columns[leaf] = slice(start, start + leaf.width)
+            start += leaf.width
+        self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self._options = None
+        if isinstance(space, spaces.Discrete):
+            self._options = list(self.leaves[0].decode(np.arange(space.n)[:, None]))
+
+    def decode(self, actions: np.ndarray) -> Sequence[Any]:
+        """One action of the space for each row, sharing no memory with `actions`."""
+        if (options := self._options) is not None:
+            return [options[index] for (index,) in actions.tolist()]
+        if not self._nested:
+            return list(self.leaves[0].decode(actions))
+        batches = [leaf.decode(actions[:, self.columns[leaf]]) for leaf in self.leaves]
+        return [_assemble(self.space, iter(values)) for values in zip(*batches, strict=True)]
+
+    def encode_mask(self, mask: Any) -> np.ndarray:
+        """A flat mask, or one nested like the action space, as one flag for each option."""
+        flags = np.concatenate(list(_flatten_mask(mask))).astype(bool)
+        if len(flags) != self.layout.options:
+            raise ValueError(f"action_mask has {len(flags)} flags, but the actions have {self.layout.options} options")
+        return flags
+
+
+def _assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(space[key], values) for key in sorted(space.spaces, key=str)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assemble(child, values) for child in space.spaces)
+    return next(values)
+
+
+def _flatten_mask(mask: Any) -> Iterator[np.ndarray]:
+    if isinstance(mask, dict):
+        mask = [mask[key] for key in sorted(mask, key=str)]
+    if isinstance(mask, tuple | list) and not all(np.isscalar(item) for item in mask):
+        for item in mask:
+            yield from _flatten_mask(item)
+    elif mask is not None:
+        yield np.ravel(mask)

@@ -1,0 +1,81 @@
+"""One environment copy, and how it comes back in mid-episode without being pickled."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.api.seeding import derive_seed
+from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.wrappers import ScoreKeeper, layers
+
+MAX_LOGGED_ACTIONS = 100_000
+
+
+class Copy:
+    """Restores by snapshot if the environment has `state_dict`, else by replaying the episode's actions."""
+
+    def __init__(self, env: gymnasium.Env, keeper: ScoreKeeper, index: int, seed: int) -> None:
+        self.env, self.keeper, self.index, self.seed = env, keeper, index, seed
+        self.snapshots = hasattr(env.unwrapped, "state_dict") and hasattr(env.unwrapped, "load_state_dict")
+        self.episode = -1
+        self.length = 0
+        self.log: list[list[float]] = []
+
+    def next_episode(self) -> tuple[Any, dict[str, Any]]:
+        self.episode += 1
+        return self.begin(derive_seed(self.seed, self.index, self.episode))
+
+    def begin(self, seed: int, options: Mapping[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.length, self.log = 0, []
+        return self.env.reset(seed=seed, options=None if options is None else dict(options))
+
+    def state_dict(self, codec: ActionCodec) -> dict[str, Any]:
+        state = {"episode": self.episode, "length": self.length, "score": self.keeper.score}
+        if self.snapshots:
+            return {**state, "layers": [_layer_state(layer) for layer in layers(self.env)]}
+        return {**state, "actions": np.array(self.log, codec.layout.dtype).reshape(-1, codec.layout.width)}
+
+    def load_snapshot(self, state: Mapping[str, Any]) -> None:
+        self._restart(state)
+        self.length = state["length"]
+        for layer, saved in zip(layers(self.env), copy.deepcopy(state["layers"]), strict=True):
+            _load_layer(layer, saved)
+
+    def replay(self, state: Mapping[str, Any], codec: ActionCodec) -> tuple[Any, dict[str, Any]] | None:
+        """The (observation, info) that the saved actions lead to, or None if they plainly lead elsewhere."""
+        observation, info = self._restart(state)
+        actions = np.array(state["actions"])
+        if len(actions) != state["length"]:
+            return None
+        for action in codec.decode(actions):
+            observation, _, terminated, truncated, info = self.env.step(action)
+            if terminated or truncated:
+                return None
+        self.length, self.log = len(actions), actions.tolist()
+        return (observation, info) if self.keeper.score == state["score"] else None
+
+    def _restart(self, state: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        self.episode = state["episode"] - 1
+        return self.next_episode()
+
+
+def _layer_state(layer: Any) -> Any:
+    if isinstance(layer, gymnasium.wrappers.TimeLimit):
+        return layer._elapsed_steps
+    own = layer.state_dict() if hasattr(layer, "state_dict") else None
+    if isinstance(layer, gymnasium.Wrapper):
+        return own
+    return {"own": own, "rng": layer.np_random.bit_generator.state}
+
+
+def _load_layer(layer: Any, saved: Any) -> None:
+    if isinstance(layer, gymnasium.wrappers.TimeLimit):
+        layer._elapsed_steps = saved
+    elif not isinstance(layer, gymnasium.Wrapper):
+        layer.np_random.bit_generator.state = saved["rng"]
+        layer.load_state_dict(saved["own"])
+    elif saved is not None:
+        layer.load_state_dict(saved)  # type: ignore[attr-defined]

@@ -1,0 +1,139 @@
+"""A checked, picklable recipe for a run's environments."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, Spaces, VectorEnv
+from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.copies import Copy
+from zoo_core.envs.gymnasium_factory import old_api_error
+from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.spaces import leaves
+from zoo_core.envs.vector import LocalVectorEnv
+from zoo_core.envs.wrappers import MASK, layers, prepare
+
+_TIMED_STEPS = 20
+_TIMED_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Source:
+    factory: EnvFactory
+    request: EnvRequest
+    seed: int
+    observations: ObservationCodec
+    actions: ActionCodec
+    step_seconds: float
+    """The measured cost of one step of one copy."""
+    registration: Any
+    """The Gymnasium registry's entry, which a worker lacks if it was made at run time."""
+
+    @classmethod
+    def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "Source":
+        """Learn the spaces from `raw`, a fresh environment of this request, and try a few steps of it."""
+        for role in ("observation", "action"):
+            if getattr(raw, f"{role}_space", None) is None:
+                raise InputError(f"The environment has no {role}_space. Set one in its __init__.")
+            list(leaves(getattr(raw, f"{role}_space"), role))
+        env, keeper = prepare(_ApiCheck(raw), request.preprocessors or (), request.training)
+        _, info = env.reset(seed=seed)
+        frames = next((layer.stack_size for layer in layers(env) if hasattr(layer, "stack_size")), 1)
+        observations = ObservationCodec(env.observation_space, frames)
+        actions = ActionCodec(env.action_space, masked=info.get(MASK) is not None)
+        try:
+            seconds = _time_steps(LocalVectorEnv([Copy(env, keeper, 0, seed)], observations, actions))
+        except RunError as error:
+            raise InputError(str(error)) from error
+        registration = gymnasium.registry.get(request.env) if isinstance(request.env, str) else None
+        return cls(factory, request, seed, observations, actions, seconds, registration)
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces(self.observations.layout, self.actions.layout)
+
+    def for_evaluation(self, args: Mapping[str, Any]) -> "Source":
+        request = dataclasses.replace(self.request, args={**self.request.args, **args}, training=False)
+        return dataclasses.replace(self, request=request)
+
+    def open(
+        self, indices: Sequence[int], *, native: bool = True, arrays: Mapping[str, np.ndarray] | None = None
+    ) -> VectorEnv:
+        """With `arrays`, single environments show their results in those."""
+        if self.registration is not None:
+            gymnasium.registry.setdefault(self.registration.id, self.registration)
+        if native and arrays is None:
+            batch = self.factory.make_batch(self.request, self.spaces, indices, self.seed)
+            if batch is not None:
+                return batch
+        with contextlib.ExitStack() as on_failure:
+            copies = []
+            for index in indices:
+                raw = self.factory.make(self.request.env, self.request.args)
+                on_failure.callback(raw.close)
+                env, keeper = prepare(raw, self.request.preprocessors or (), self.request.training)
+                copies.append(Copy(env, keeper, index, self.seed))
+            self._check_spaces(copies[0].env)
+            on_failure.pop_all()
+        return LocalVectorEnv(copies, self.observations, self.actions, self.request.info_keys, arrays)
+
+    def _check_spaces(self, env: gymnasium.Env) -> None:
+        found = Spaces(
+            ObservationCodec(env.observation_space, self.observations.layout.frames).layout,
+            ActionCodec(env.action_space, self.actions.layout.masked).layout,
+        )
+        if found != self.spaces:
+            raise InputError(
+                f"With the arguments {dict(self.request.args)} the environment has observations "
+                f"{env.observation_space} and actions {env.action_space}, but the policy is for "
+                f"{self.observations.space} and {self.actions.space}. Use arguments that keep the spaces."
+            )
+
+
+class _ApiCheck(gymnasium.Wrapper):
+    """Names the old gym API for what it is, before it turns into an unpacking error."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        try:
+            result = self.env.reset(seed=seed)
+        except TypeError as error:
+            if "unexpected keyword argument" in str(error):
+                raise old_api_error("takes no seed or no options in reset()") from error
+            raise
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise old_api_error("does not return (observation, info) from reset()")
+        return result
+
+    def step(self, action: Any) -> Any:
+        try:
+            result = self.env.step(action)
+        except ValueError as error:
+            if "expected 5, got 4" in str(error):  # one of Gymnasium's own wrappers met it first
+                raise old_api_error("returns four values from step()") from error
+            raise
+        if len(result) != 5:
+            raise old_api_error(f"returns {'four' if len(result) == 4 else len(result)} values from step()")
+        if np.ndim(result[1]):
+            raise InputError(f"The environment's reward has shape {np.shape(result[1])}. Return a single float.")
+        return result
+
+
+def _time_steps(env: VectorEnv) -> float:
+    layout = env.spaces.action
+    actions = np.zeros((1, layout.width), layout.dtype)
+    env.reset()
+    times: list[float] = []
+    while len(times) < _TIMED_STEPS and sum(times[1:]) < _TIMED_SECONDS:
+        if env.masks is not None:
+            allowed = np.split(env.masks[0], np.cumsum(layout.choices)[:-1])
+            actions[0, : len(allowed)] = [flags.argmax() for flags in allowed]
+        start = time.perf_counter()
+        env.step(actions)
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))

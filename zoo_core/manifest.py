@@ -1,0 +1,77 @@
+"""The core's own pieces, registered as any plugin's are."""
+
+from zoo_core.api import EncoderSpec, EnvFactorySpec, ExecutorSpec, ObserverSpec, PreprocessorSpec, hookimpl
+
+API_VERSION = 1
+
+
+def _preprocessor(name: str, target: str, summary: str) -> PreprocessorSpec:
+    return PreprocessorSpec(name=name, target=f"zoo_core.preprocessors.{target}", summary=summary)
+
+
+@hookimpl
+def zoo_preprocessors() -> list[PreprocessorSpec]:
+    return [
+        _preprocessor("none", "basic:Unchanged", "Leave the environment as it is"),
+        _preprocessor("reward-clip", "basic:RewardClip", "Clip rewards while training"),
+        _preprocessor("reward-scale", "basic:RewardScale", "Multiply rewards while training"),
+        _preprocessor("time-limit", "basic:TimeLimit", "Cut episodes off after a number of steps"),
+        _preprocessor("frame-stack", "frame_stack:FrameStack", "Show the last few observations together"),
+        _preprocessor("action-subset", "actions:ActionSubset", "Keep some of the discrete actions"),
+        _preprocessor("bin-actions", "actions:BinActions", "Turn continuous actions into choices"),
+        PreprocessorSpec(
+            name="image",
+            summary="Grey, resize and reorder the channels of images",
+            target="zoo_core.preprocessors.image:Image",
+            rule="zoo_core.preprocessors.image:has_large_image",
+            matches="an image larger than 96 pixels a side",
+        ),
+    ]
+
+
+@hookimpl
+def zoo_env_factories() -> list[EnvFactorySpec]:
+    return [
+        EnvFactorySpec(
+            name="gymnasium",
+            summary="Any Gymnasium environment; the default",
+            target="zoo_core.envs.gymnasium_factory:GymnasiumFactory",
+        ),
+    ]
+
+
+@hookimpl
+def zoo_encoders() -> list[EncoderSpec]:
+    summaries = {
+        "auto": "Dense layers for vectors, a CNN for each image, joined for mixed observations",
+        "mlp": "Dense layers on everything, flattened",
+        "nature-cnn": "Convolutions of 32, 64 and 64 channels, then 512 units",
+        "small-cnn": "Convolutions of 16 and 32 channels, then 256 units; suits CPUs",
+    }
+    return [
+        EncoderSpec(name=name, summary=summary, target=f"zoo_core.nets.encoders:{name.replace('-', '_')}")
+        for name, summary in summaries.items()
+    ]
+
+
+@hookimpl
+def zoo_executors() -> list[ExecutorSpec]:
+    return [
+        ExecutorSpec(name="inline", summary="In this process", target="zoo_core.executors.inline:InlineExecutor"),
+        ExecutorSpec(
+            name="process", summary="Processes on this machine", target="zoo_core.executors.process:ProcessExecutor"
+        ),
+        ExecutorSpec(name="ray", summary="Actors on a Ray cluster", target="zoo_core.executors.ray:RayExecutor"),
+    ]
+
+
+@hookimpl
+def zoo_observers() -> list[ObserverSpec]:
+    return [
+        ObserverSpec(
+            name="tensorboard",
+            summary="Curves and hyperparameters for TensorBoard",
+            target="zoo_core.runs.tensorboard:TensorBoard",
+            default=True,
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""The built-in preprocessors, and the choice among all installed ones."""

@@ -1,0 +1,69 @@
+"""Chooses the chain for an environment: the explicit setting, then an id pattern, then a rule on the spaces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import gymnasium
+
+from zoo_core.api import InputError, Preprocessor
+from zoo_core.registry import references
+from zoo_core.registry.discovery import Registry, installed
+from zoo_core.registry.text import format_call, parse_call
+
+
+@dataclass(frozen=True)
+class Link:
+    """One preprocessor of a chain."""
+
+    name: str
+    preprocessor: Preprocessor
+
+    @property
+    def text(self) -> str:
+        """The saved form. It spells out every parameter, so that a later change of default cannot alter a run."""
+        if references.is_placeholder(self.name):
+            return self.name
+        return format_call(self.name, self.preprocessor.model_dump(mode="json"))
+
+
+def build_chain(items: Sequence[Any]) -> tuple[Link, ...]:
+    """Links from names such as `frame-stack(frames=4)`, or from preprocessor objects."""
+    return tuple(_link(item) for item in items)
+
+
+def choose(env: gymnasium.Env, registry: Registry | None = None) -> tuple[str, str]:
+    """The name of the preprocessor that suits a raw environment, and why."""
+    registry = registry or installed()
+    env_id = env.spec.id if env.spec else ""
+    entries = registry.entries("preprocessor")
+    by_id = [entry for entry in entries if any(fnmatchcase(env_id, pattern) for pattern in entry.spec.ids)]
+    by_rule = [entry for entry in entries if entry.spec.rule and not entry.spec.ids]
+    for candidates, ground in ((by_id, f"the id {env_id}"), (by_rule, "the spaces")):
+        found = [entry for entry in candidates if not entry.spec.rule or references.load(entry.spec.rule)(env)]
+        if len(found) > 1:
+            names = " and ".join(entry.qualified_name for entry in found)
+            raise InputError(f"The preprocessors {names} both match {ground}. Choose with --preprocess.")
+        if found:
+            detail = f": {found[0].spec.matches}" if found[0].spec.matches else ""
+            return registry.shortest_name(found[0]), f"it matches {ground}{detail}"
+    return "none", "no preprocessor matches the id or the spaces"
+
+
+def _link(item: Any) -> Link:
+    name, values = parse_call(item) if isinstance(item, str) else (item, {})
+    target = references.find_target("preprocessor", name)
+    if isinstance(target, type) and issubclass(target, Preprocessor):
+        target = target.parse(values, str(name))
+    elif values or not isinstance(target, Preprocessor):
+        raise InputError(f"{name!r} is not a preprocessor class. Subclass zoo_core.api.Preprocessor and define wrap().")
+    return Link(references.absolute(name) if isinstance(name, str) else _name_of(target), target)
+
+
+def _name_of(preprocessor: Preprocessor) -> str:
+    path = f"{type(preprocessor).__module__}:{type(preprocessor).__qualname__}"
+    for entry in installed().entries("preprocessor"):
+        if entry.spec.target == path:
+            return installed().shortest_name(entry)
+    return references.placeholder(preprocessor)

@@ -1,0 +1,1 @@
+"""Discovery of installed plugins, and look-up of pieces by name."""
