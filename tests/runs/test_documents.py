@@ -33,8 +33,13 @@ def test_every_way_of_saving_reads_the_same(tmp_path, suffix, encoding, newline)
 def test_yaml_has_no_surprising_scalars(tmp_path):
     text = "a: 010\nb: 1:30\nc: 2026-01-02\non: 1e3\n1: '1e3'\nbase: &b {x: 1, y: 2}\nmore: {<<: *b, y: 3}\n"
     assert read(tmp_path, "yml", text) == {
-        **{"a": 10, "b": "1:30", "c": "2026-01-02", "on": 1000.0, "1": "1e3"},
-        **{"base": {"x": 1, "y": 2}, "more": {"x": 1, "y": 3}},
+        "a": 10,
+        "b": "1:30",
+        "c": "2026-01-02",
+        "on": 1000.0,
+        "1": "1e3",
+        "base": {"x": 1, "y": 2},
+        "more": {"x": 1, "y": 3},
     }
 
 
