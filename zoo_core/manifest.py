@@ -37,6 +37,11 @@ def zoo_env_factories() -> list[EnvFactorySpec]:
             summary="Any Gymnasium environment; the default",
             target="zoo_core.envs.gymnasium_factory:GymnasiumFactory",
         ),
+        EnvFactorySpec(
+            name="envpool",
+            summary="EnvPool's C++ versions of Gymnasium's own environments; a resume begins new episodes",
+            target="zoo_core.envs.envpool:EnvPoolFactory",
+        ),
     ]
 
 

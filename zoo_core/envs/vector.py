@@ -63,6 +63,11 @@ class LocalVectorEnv(VectorEnv):
         for row, copy in self._running:
             self._show(row, *copy.next_episode())
 
+    def number_episodes(self, last: Sequence[int]) -> None:
+        """Count on from these episode numbers, as the replacement of a lost worker must."""
+        for copy, number in zip(self._copies, last, strict=True):
+            copy.episode = number
+
     def play(self, seeds: Sequence[int], options: Sequence[Mapping[str, Any] | None] | None = None) -> None:
         self._start(len(seeds), auto_reset=False)
         for row, copy in self._running:

@@ -15,7 +15,7 @@ from zoo_core.api import Executor, InputError, RunError, Workers
 from zoo_core.executors.arrays import ArrayHandle
 from zoo_core.executors.host import BUILD, CLOSE, Failure
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger("zoo")
 
 START_SECONDS = 120.0
 """Added to the deadline while a worker is built, since imports alone can outlast a call."""
@@ -130,7 +130,7 @@ class Pool(Workers):
                     if call.request is not request:
                         self._begin(index, request, CLOSE_SECONDS)
                     elif isinstance(answer, Failure):
-                        log.warning("While closing: %s", answer.error(index))
+                        _log.warning("While closing: %s", answer.error(index))
 
     def _begin(self, index: int, request: Any, allowed: float) -> None:
         self._calls[index] = _Call(request, time.monotonic(), allowed)
@@ -169,7 +169,7 @@ class Pool(Workers):
                 "a hang in the environment, a lack of memory, or a deadline that is too short."
             )
         self._replaced[index] += 1
-        log.warning("Worker %d %s. Replacing it (%d of %d).", index, reason, self._replaced[index], self._restarts)
+        _log.warning("Worker %d %s. Replacing it (%d of %d).", index, reason, self._replaced[index], self._restarts)
         self._begin_build(index)
         if call.request is not self._builds[index]:
             self.receive(index)
