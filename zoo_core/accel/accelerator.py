@@ -30,4 +30,8 @@ class Accelerator:
 
     def _wrap(self, fn: Callable[..., Any], flat: FlatParameters | None) -> Callable[..., Any]:
         eager = EagerFunction(fn, flat, self.device)
-        return eager
+        if not self.enabled or torch.device(self.device).type != "cpu":
+            return eager
+        from zoo_core.accel.traced import TracedFunction  # The eager path never loads ONNX Runtime.
+
+        return TracedFunction(eager)

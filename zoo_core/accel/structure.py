@@ -1,6 +1,7 @@
 """Takes nested arguments and results apart into arrays, and puts them together again."""
 
 from collections.abc import Callable, Hashable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -39,5 +40,8 @@ def builder(tree: Any) -> Callable[[Iterator[Any]], Any]:
     if isinstance(tree, tuple | list):
         make = getattr(type(tree), "_make", type(tree))
         parts = [builder(item) for item in tree]
+        if all(build is next for build in parts):
+            count = len(parts)
+            return lambda leaves: make(islice(leaves, count))
         return lambda leaves: make([build(leaves) for build in parts])
     return lambda leaves: tree

@@ -64,7 +64,9 @@ class Adam:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Carry on from the state of an optimiser over a network of the same size."""
         if any(np.shape(state[name]) != moment.shape for name, moment in self._moments.items()):
-            raise InputError("The saved optimiser is for a network of another size. Use the settings it was saved with.")
+            raise InputError(
+                "The saved optimiser is for a network of another size. Use the settings it was saved with."
+            )
         self._steps = int(state["steps"])
         for name, moment in self._moments.items():
             moment.copy_(torch.tensor(state[name]))

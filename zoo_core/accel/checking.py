@@ -1,0 +1,54 @@
+"""Tells a wrong trace from one that merely rounds differently."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo_core.accel.eager import EagerFunction, to_numpy
+from zoo_core.accel.lowering import Lowering
+from zoo_core.accel.recording import Recording, Untraceable, tensors_in
+from zoo_core.accel.runtime import Program, aligned_empty
+
+_TOLERANCE = 1e-4
+
+
+def close(found: np.ndarray, expected: np.ndarray, scale: float = 0.0) -> bool:
+    """Equal but for rounding at the size of the largest element, or at `scale` if that is larger."""
+    if expected.dtype.kind != "f":
+        return np.array_equal(found, expected)
+    margin = _TOLERANCE * max(_magnitude(expected), scale, 1e-3)
+    return np.allclose(found, expected, rtol=0, atol=margin, equal_nan=True)
+
+
+def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
+    """Raise Untraceable unless every operator agrees with PyTorch *when both are given the same operands*.
+
+    Final results can differ a lot through no fault: a last bit may tip an argmax, a ReLU or a clip. So the eager
+    call is repeated with the traced result put in place of each operator's own, and no difference can grow.
+    """
+    inputs = eager.tensors(args)
+    lowering = Lowering(inputs)
+    for array, tensor in zip(lowering.inputs, inputs, strict=True):
+        array[...] = to_numpy(tensor)
+    Recording(inputs, lowering.execute).run(eager, args)
+    outputs = [(value, aligned_empty(value.shape, value.dtype)) for value in lowering.results]
+    if computed := [(value, array) for value, array in outputs if array.size]:
+        Program(computed).run()
+    traced = (array for _, array in outputs)
+
+    def execute(op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        scale = max((_magnitude(to_numpy(each)) for each in tensors_in(args)), default=0.0)
+        result = op(*args, **kwargs)
+        for tensor in tensors_in(result):
+            found, expected = next(traced), to_numpy(tensor)
+            if "empty" not in str(op) and not close(found, expected, scale):
+                raise Untraceable(f"gives another result when traced, starting at the operator {op}")
+            if not op.is_view:
+                expected[...] = found
+        return result
+
+    Recording(eager.tensors(args), execute).run(eager, args)
+
+
+def _magnitude(array: np.ndarray) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0)) if array.dtype.kind == "f" else 0.0
