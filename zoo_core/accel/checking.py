@@ -39,15 +39,20 @@ def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
     def execute(op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         scale = max((_magnitude(to_numpy(each)) for each in tensors_in(args)), default=0.0)
         result = op(*args, **kwargs)
-        for tensor in tensors_in(result):
+        for index, tensor in enumerate(tensors_in(result)):
             found, expected = next(traced), to_numpy(tensor)
-            if "empty" not in str(op) and not close(found, expected, scale):
+            if not _unspecified(op.overloadpacket.__name__, index) and not close(found, expected, scale):
                 raise Untraceable(f"gives another result when traced, starting at the operator {op}")
             if not op.is_view:
                 expected[...] = found
         return result
 
     Recording(eager.tensors(args), execute).run(eager, args)
+
+
+def _unspecified(name: str, index: int) -> bool:
+    """Whether PyTorch leaves this result open: fresh memory, or the order of equal elements."""
+    return "empty" in name or (name in ("topk", "sort") and index == 1)
 
 
 def _magnitude(array: np.ndarray) -> float:

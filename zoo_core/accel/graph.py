@@ -98,10 +98,6 @@ class Value:
         moved = [axis for axis in order if self.shape[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(shape)
-        if self.op == "Gemm" and len(self.inputs) == 2:
-            left, right = self.inputs
-            flipped = {"transA": 1 - self.attributes["transB"], "transB": 1 - self.attributes["transA"]}
-            return right.node("Gemm", left, shape=shape, **flipped)
         return self.node("Transpose", shape=shape, perm=tuple(order))
 
     def where(self, chosen: "Value", otherwise: Any) -> "Value":

@@ -24,7 +24,10 @@ class Guard:
         links = list(explore(fn))
         addresses = {tensor.data_ptr() for tensor in read}
         found = [link for link in links if _address(link.item) in addresses]
-        modules = _modules_in_use(fn, links, _with_parents(found))
+        paths = _with_parents(found)
+        # Layers with no tensors of their own, such as activations, count too.
+        found += [link for link in links if isinstance(link.item, nn.Module) and link.parent in paths]
+        modules = _modules_in_use(fn, links, paths)
         owners = {id(vars(module)) for module in modules}
         modes = [link for link in links if link.key == "training" and id(link.holder) in owners]
         self._references = _with_parents(found + modes)

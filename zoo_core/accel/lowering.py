@@ -51,6 +51,9 @@ class Lowering:
             result = op(*args, **kwargs)
             return self._keep(op, result, [self._constant(result.zero_() if name in _EMPTY else result)])
         operands = [self.value(each) for each in tensors_in([args, list(kwargs.values())])]
+        if name == "as_strided":
+            result = op(*args, **kwargs)
+            return self._keep(op, result, [self._restrided(result, args[0])])
         if all(each in self._constants for each in operands):
             result = op(*args, **kwargs)
             return self._keep(op, result, [self._constant(each) for each in tensors_in(result)])
@@ -118,15 +121,24 @@ class Lowering:
     def _update_aliases(self, written: Place, value: Value) -> None:
         """Carry an in-place change over to the other views of that memory. Most are never read, and cost nothing."""
         aliases = self._storages[written.storage]
-        others = {place: place.positions() for place in aliases if place != written}
-        if not others:
-            return
-        changed = written.positions()
-        source = np.full(max(each.max() for each in (changed, *others.values())) + 1, -1)
-        source[changed.ravel()] = np.arange(changed.size)
-        for place, positions in others.items():
-            indices = source[positions]
+        for place in [place for place in aliases if place != written]:
+            indices = _locate(place, written)
             hit = indices >= 0
             if hit.any():
                 fresh = take(value, np.maximum(indices, 0))
                 aliases[place] = fresh if hit.all() else self.graph.constant(hit).where(fresh, aliases[place])
+
+    def _restrided(self, view: Tensor, base: Tensor) -> Value:
+        """Autograd uses `as_strided` for the gradient of a view that was changed in place."""
+        indices = _locate(Place.of(view), Place.of(base))
+        if (indices < 0).any():
+            raise Untraceable("uses as_strided to read beyond a tensor")
+        return take(self.value(base), indices)
+
+
+def _locate(place: Place, within: Place) -> np.ndarray:
+    """For each element of one view, its flat index in another view of the same storage, or -1."""
+    wanted, held = place.positions(), within.positions()
+    indices = np.full(max(wanted.max(initial=0), held.max()) + 1, -1)
+    indices[held.ravel()] = np.arange(held.size)
+    return indices[wanted]

@@ -21,10 +21,6 @@ READS_A_TENSOR = "reads a tensor's value in Python ({}), which a trace would fre
 class Untraceable(BaseException):
     """Abandons a recording. Not an Exception, so that the function being recorded cannot swallow it."""
 
-    def __init__(self, reason: str, *, by_design: bool = False) -> None:
-        super().__init__(reason)
-        self.by_design = by_design
-
 
 class Place(NamedTuple):
     """Where a tensor's elements lie. Autograd makes new Python objects for one tensor, so this is its identity."""
@@ -88,6 +84,8 @@ class Recording:
 
     def step(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
+        if name == "_efficientzerotensor":  # It has no memory, so it has no Place.
+            return self.step(torch.ops.aten.zeros.default, args, kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags:
             raise Untraceable(f"draws random numbers ({name}); draw them outside and pass them in")
         if literal := is_literal(name, args):
@@ -133,6 +131,17 @@ def _changes_state(op: Any, name: str, args: tuple, own: set[int]) -> bool:
     )
 
 
+class HeavyLayerWatcher(TorchFunctionMode):
+    """Notes a convolution or a recurrent sequence. A function with one is eager by design, whatever else it does."""
+
+    found = ""
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if getattr(func, "__name__", "") in _FASTER_IN_PYTORCH:
+            self.found = func.__name__
+        return func(*args, **(kwargs or {}))
+
+
 class _OperatorWatcher(TorchDispatchMode):
     def __init__(self, recording: Recording) -> None:
         super().__init__()
@@ -163,7 +172,7 @@ class _FunctionWatcher(TorchFunctionMode):
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name in _FASTER_IN_PYTORCH:
-            raise Untraceable(f"contains {name}, which is faster in PyTorch", by_design=True)
+            raise Untraceable(f"contains {name}, which is faster in PyTorch")
         if name in _ESCAPES:
             raise Untraceable(READS_A_TENSOR.format(f".{name}()"))
         if name == "__set__" and func == Tensor.data.__set__:  # type: ignore[attr-defined]

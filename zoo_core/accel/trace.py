@@ -35,11 +35,7 @@ class Trace:
         self._assertions = [array for _, array in assertions]
         outputs = [*results, *assertions, *self._gradient_outputs(lowering, outcome)]
         outputs = [(value, array) for value, array in outputs if array.size]
-        try:
-            self.program = Program(outputs) if outputs else None
-        except Exception as error:
-            raise Untraceable(f"needs something that ONNX Runtime lacks ({' '.join(str(error).split())})") from error
-
+        self.program = Program(outputs) if outputs else None
         self.guard = Guard(eager.fn, recording.outside, eager.flat)
         self.calls = 1
 

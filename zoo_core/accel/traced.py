@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.accel.eager import EagerFunction, to_numpy
-from zoo_core.accel.recording import Untraceable
+from zoo_core.accel.recording import HeavyLayerWatcher, Untraceable
 from zoo_core.accel.structure import flatten
 from zoo_core.accel.trace import Trace
 
@@ -22,67 +22,85 @@ class TracedFunction:
     def __init__(self, eager: EagerFunction) -> None:
         self._eager = eager
         self._traces: dict[Hashable, list[Trace]] = {}
-        self._count = 0
-        self._tracing = True
+        self._refused: set[Hashable] = set()
+        self._attempts = 0
         self._warned = False
 
     @property
     def traced(self) -> bool:
-        """Whether the calls so far have all run traced."""
-        return self._count > 0 and self._tracing and not self._warned
+        """Whether there have been calls, and all of them ran traced."""
+        return bool(self._traces) and not self._refused and not self._warned
 
     def __call__(self, *args: Any) -> Any:
-        if not self._tracing:
-            return self._eager(*args)
         arrays: Any = args
-        signature: Hashable = tuple([(arg.shape, arg.dtype) for arg in args if isinstance(arg, _NUMPY)])
-        if len(signature) != len(args):  # type: ignore[arg-type]
+        signature: Any = tuple([(arg.shape, arg.dtype) for arg in args if isinstance(arg, _NUMPY)])
+        if len(signature) != len(args):
             leaves: list[Any] = []
             signature = flatten(args, leaves)
-            arrays = [leaf if type(leaf) is np.ndarray else to_numpy(leaf) for leaf in leaves]
-        try:
-            for trace in self._traces.get(signature, ()):
-                if trace.guard.holds():
-                    break
-            else:
-                return self._call_slowly(signature, args, arrays)
-            calls = trace.calls = trace.calls + 1
-            return self._run(trace, args, arrays, not calls & (calls - 1))  # Checked at calls 2, 4, 8, ...
-        except Untraceable as refusal:
-            self._tracing = False
-            self._traces.clear()
-            self._explain(str(refusal), quietly=refusal.by_design)
-        return self._eager(*args)
+            arrays = [leaf if isinstance(leaf, _NUMPY) else to_numpy(leaf) for leaf in leaves]
+        for trace in self._traces.get(signature, ()):
+            if trace.guard.holds():
+                calls = trace.calls = trace.calls + 1
+                return self._run(trace, args, arrays, not calls & (calls - 1))  # Checked at calls 2, 4, 8, ...
+        return self._call_unmatched(signature, args, arrays)
 
-    def _call_slowly(self, signature: Hashable, args: tuple[Any, ...], arrays: Any) -> Any:
+    def _call_unmatched(self, signature: Hashable, args: tuple[Any, ...], arrays: Any) -> Any:
         for trace in self._traces.get(signature, ()):
             if trace.guard.references_hold():
                 trace.guard.accept_settings()
                 return self._run(trace, args, arrays, check=True)
-        if self._count == MAX_TRACES:
-            self._explain(f"has needed over {MAX_TRACES} traces; keep shapes fixed, pass changing numbers as arrays")
+        if signature in self._refused:
             return self._eager(*args)
-        trace = Trace(self._eager, args)
-        self._count += 1
-        self._traces.setdefault(signature, []).insert(0, trace)
-        return self._run(trace, args, arrays, check=True)
+        if self._attempts >= MAX_TRACES:
+            if self._traces:
+                self._warn(f"needs over {MAX_TRACES} traces; keep shapes fixed and pass changing numbers as arrays")
+            return self._eager(*args)
+        try:
+            trace = Trace(self._eager, args)
+        except (Untraceable, Exception) as error:
+            reason = _reason(error)
+        else:
+            self._attempts += 1
+            self._traces.setdefault(signature, []).insert(0, trace)
+            return self._run(trace, args, arrays, check=True)
+        # If the function itself is at fault, this raises, and nothing is held against the next call.
+        with HeavyLayerWatcher() as watcher:
+            result = self._eager(*args)
+        self._attempts += 1
+        self._refused.add(signature)
+        if watcher.found:
+            _log.debug("%s runs in plain PyTorch, where %s is faster.", self._name, watcher.found)
+        else:
+            self._warn(reason)
+        return result
 
     def _run(self, trace: Trace, args: tuple[Any, ...], arrays: Any, check: bool) -> Any:
         try:
             result = trace.run(arrays)
-        except Exception as error:
-            self._eager(*args)  # If the arguments are at fault, PyTorch says so best.
-            raise Untraceable(f"fails when traced ({' '.join(str(error).split())})") from error
-        if check:
-            trace.check(args)
+            if check:
+                trace.check(args)
+            return result
+        except (Untraceable, Exception) as error:
+            reason = _reason(error)
+        result = self._eager(*args)  # If the arguments are at fault, this raises, and the trace stays.
+        self._traces.clear()
+        self._attempts = MAX_TRACES
+        self._warn(reason)
         return result
 
-    def _explain(self, reason: str, quietly: bool = False) -> None:
+    @property
+    def _name(self) -> str:
+        return getattr(self._eager.fn, "__qualname__", type(self._eager.fn).__name__)
+
+    def _warn(self, reason: str) -> None:
         if not self._warned:
             self._warned = True
-            fn = self._eager.fn
-            name = getattr(fn, "__qualname__", type(fn).__name__)
-            _log.log(logging.DEBUG if quietly else logging.WARNING, "%s runs in plain PyTorch: it %s.", name, reason)
+            _log.warning("%s runs in plain PyTorch, which is slower: it %s.", self._name, reason)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TracedFunction, (self._eager,)
+
+
+def _reason(error: BaseException) -> str:
+    message = " ".join(str(error).split())
+    return message if isinstance(error, Untraceable) else f"cannot run traced ({message})"

@@ -92,8 +92,8 @@ def _index(out: Out, x: Value, indices: list[Value | None]) -> Value:
     return x.reshape([x.size]).node("Gather", _positions(x, indices), shape=out.shape)
 
 
-@rule("index_put", "_index_put_impl")
-def _index_put(out: Out, x: Value, indices: list[Any], source: Value, add: bool = False, unsafe: bool = False) -> Value:
+@rule("index_put")
+def _index_put(out: Out, x: Value, indices: list[Any], source: Value, add: bool = False) -> Value:
     *skipped, mask = indices
     if not any(skipped) and mask.dtype == BOOL and source.size == 1:
         mask = mask.reshape(mask.shape + (1,) * (x.ndim - len(skipped) - mask.ndim))

@@ -19,7 +19,7 @@ def _overwrite(out: Out, x: Value, source: Any, non_blocking: bool = False) -> V
     return x.like(source)
 
 
-@rule("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze")
+@rule("view", "_unsafe_view", "squeeze", "unsqueeze")
 def _reshape(out: Out, x: Value, *args: Any) -> Value:
     if out.dtype != x.dtype:
         raise NotImplementedError("a view as another dtype")
@@ -73,7 +73,7 @@ def _flip(out: Out, x: Value, dims: list[int]) -> Value:
     return x
 
 
-@rule("split", "unsafe_split", "split_with_sizes", "unsafe_split_with_sizes")
+@rule("split", "unsafe_split", "split_with_sizes")
 def _split(out: list[Out], x: Value, sizes: Any, dim: int = 0) -> list[Value]:
     lengths = [part.shape[dim] for part in out]
     return [_cut(x, dim, range(end - length, end)) for length, end in zip(lengths, accumulate(lengths), strict=True)]

@@ -1,0 +1,222 @@
+"""A trace is right or it is dropped with one line of explanation, and rounding alone never drops it."""
+
+import logging
+from collections import deque
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from zoo_core.accel import Accelerator, FlatParameters, trace
+from zoo_core.accel.operators import RULES
+from zoo_core.accel.traced import MAX_TRACES
+
+X = np.array([[1, -2], [3, 4]], np.float32)
+
+
+def warmed(fn, *args):
+    """After 16 calls the next self-check is far off, so only a guard can notice a change."""
+    fast = Accelerator().function(fn)
+    for _ in range(16):
+        fast(*args)
+    assert fast.traced
+    return fast
+
+
+def assert_eager_result(fast, fn, x=X):
+    np.testing.assert_allclose(fast(x), Accelerator(enabled=False).function(fn)(x), rtol=1e-5, atol=1e-6)
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+        self.register_buffer("shift", torch.zeros(2))
+        self.plain, self.array = torch.ones(2), np.ones(2)
+
+    def forward(self, x):
+        y = self.layers(x - self.shift) * self.plain + torch.as_tensor(self.array, dtype=torch.float32)
+        return y if self.training else -y
+
+
+CHANGES = {
+    "weight in place": lambda net: net.layers[0].weight.data.add_(1),
+    "buffer in place": lambda net: net.shift.add_(1),
+    "array in place": lambda net: net.array.fill(3),
+    "storage swapped": lambda net: setattr(net.layers[0].weight, "data", torch.eye(2)),
+    "flattened": lambda net: FlatParameters(net.parameters()).values.fill_(0.1),
+    "shared": lambda net: net.share_memory().shift.add_(1),
+    "parameter replaced": lambda net: setattr(net.layers[0], "bias", nn.Parameter(torch.ones(2))),
+    "buffer replaced": lambda net: setattr(net, "shift", torch.ones(2)),
+    "attribute replaced": lambda net: setattr(net, "plain", torch.zeros(2)),
+    "array replaced": lambda net: setattr(net, "array", np.zeros(2)),
+    "layer replaced": lambda net: net.layers.__setitem__(0, nn.Linear(2, 2)),
+    "activation replaced": lambda net: net.layers.__setitem__(1, nn.ReLU()),
+    "mode": lambda net: net.eval(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("wrap", [lambda net: net, lambda net: net.forward, lambda net: lambda x: net(x)])
+def test_the_next_call_sees_a_change_and_stays_traced(change, wrap):
+    torch.manual_seed(0)
+    net = Scaled()
+    fast = warmed(wrap(net), X)
+    before = fast(X)
+    CHANGES[change](net)
+    assert_eager_result(fast, net)
+    assert not np.allclose(fast(X), before)
+    assert fast.traced
+
+
+def test_switching_modes_reuses_traces():
+    net = Scaled()
+    fast = Accelerator().function(net)
+    for step in range(3 * MAX_TRACES):
+        assert_eager_result(fast, net.train(step % 2 == 0))
+    assert fast.traced
+
+
+def test_freezing_a_parameter_is_seen_at_once():
+    weight = nn.Parameter(torch.ones(1))
+    flat = FlatParameters([weight])
+    fast = Accelerator().gradient(lambda: weight.sum(), flat)
+    for trainable in (True, True, False, True):
+        weight.requires_grad_(trainable)
+        fast()
+        assert flat.gradients.item() == trainable
+
+
+def test_a_number_that_the_function_names_is_guarded_on_every_call(caplog):
+    config = SimpleNamespace(scale=2.5)
+    fast = warmed(lambda x: x * config.scale, X)
+    config.scale = float("2.5")
+    fast(X)
+    assert fast.traced
+    config.scale = 3.0
+    assert fast(X)[0, 0] == 3
+    assert "Python value that has changed" in caplog.text
+
+
+def test_a_named_number_that_does_not_matter_is_let_go():
+    state = SimpleNamespace(steps=0)
+    fast = warmed(lambda x: x * (state.steps >= 0), X)
+    for state.steps in range(5):
+        assert fast(X)[0, 0] == 1
+    assert fast.traced
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"), [(1.0, 1.000001, "Python value"), (torch.ones(()), torch.zeros(()), "replaced")]
+)
+def test_a_change_that_no_guard_reaches_is_caught_at_the_next_power_of_two(before, after, cause, caplog):
+    hidden = deque([before])
+    fast = warmed(lambda x: x * hidden[0], X)
+    hidden[0] = after
+    results = [fast(X)[0, 0] for _ in range(17, 35)]
+    assert results == [np.float32(before)] * 15 + [np.float32(after)] * 3
+    assert len(caplog.records) == 1
+    assert cause in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fn", "cause"),
+    [
+        (torch.lgamma, "aten.lgamma"),
+        (lambda x: x if x.sum() > 0 else -x, "reads a tensor's value"),
+        (lambda x: x * x.max().item(), "reads a tensor's value"),
+        (lambda x: x * x.tolist()[0][0], "tolist"),
+        (lambda x: torch.tensor(x.numpy() * 2), "numpy"),
+        (lambda x: torch.tensor(np.square(x).tolist()), "__array__"),
+        (lambda x: torch.tensor([x[0, 0], x[1, 1]]), "torch.stack"),
+        (lambda x: x[x > 0], "mask"),
+        (lambda x: F.one_hot(x.abs().long()), "num_classes"),
+        (lambda x: x.bfloat16().float(), "BFloat16"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:__array")
+def test_what_cannot_be_traced_runs_eagerly_with_one_warning(fn, cause, caplog):
+    fast = Accelerator().function(fn)
+    for x in (X, -X, X * 2, np.tile(X, 2)):
+        assert_eager_result(fast, fn, x)
+    assert not fast.traced
+    ((logger, level, message),) = caplog.record_tuples
+    assert (logger, level) == ("zoo", logging.WARNING)
+    assert cause in message
+    assert "\n" not in message
+
+
+@pytest.mark.parametrize(("make", "cause"), [(nn.Dropout, "random"), (lambda: nn.BatchNorm1d(2), "in place")])
+def test_random_numbers_and_state_advance_once_a_call(make, cause, caplog):
+    def run(enabled):
+        torch.manual_seed(0)
+        module = make()
+        fast = Accelerator(enabled).function(module)
+        return [fast(X) for _ in range(3)], dict(module.state_dict()), torch.get_rng_state()
+
+    torch.testing.assert_close(run(True), run(False), rtol=0, atol=0)
+    assert cause in caplog.text
+
+
+@pytest.mark.parametrize("layer", [nn.Conv1d(2, 2, 1), nn.LSTM(2, 2)])
+def test_convolutions_and_sequences_are_eager_without_a_warning(layer, caplog):
+    def fn(x):
+        return layer(x[: int(x[0, 0]) + 1])[0]
+
+    fast = Accelerator().function(fn)
+    assert_eager_result(fast, fn)
+    assert not fast.traced
+    assert not caplog.records
+
+
+def test_the_number_of_traces_is_bounded(caplog):
+    fast = Accelerator().function(lambda x, scale: x * scale)
+    for scale in range(MAX_TRACES + 3):
+        assert fast(X, scale)[0, 0] == scale
+        assert fast.traced == (scale < MAX_TRACES)
+    assert len(caplog.records) == 1
+
+
+def test_a_wrong_translation_is_caught_and_named(monkeypatch, caplog):
+    monkeypatch.setitem(RULES, "tanh_backward", lambda out, gradient, y: gradient * (1 - y))
+    weight = nn.Parameter(torch.ones(1))
+    flat = FlatParameters([weight])
+    Accelerator().gradient(lambda: weight.tanh().sum(), flat)()
+    assert flat.gradients.item() == pytest.approx(1 - np.tanh(1) ** 2)
+    assert "tanh_backward" in caplog.text
+
+
+def test_rounding_at_a_boundary_is_no_alarm(monkeypatch):
+    closer_looks = []
+    look = trace.check_each_operator
+    monkeypatch.setattr(trace, "check_each_operator", lambda *args: closer_looks.append(look(*args)))
+    weight = nn.Parameter(torch.ones(500))
+
+    def loss(x):
+        noise = (x * weight).tanh().atanh() - x  # Zero but for rounding, so its sign is anyone's guess.
+        ties = (noise > 0).float().topk(5).indices
+        return noise.relu().sum() + noise.clamp(max=0).mean(), (noise.argmax(), noise / noise.std(), ties)
+
+    fast = Accelerator().gradient(loss, FlatParameters([weight]))
+    for seed in range(4):
+        fast(np.random.default_rng(seed).random(500, np.float32))
+    assert closer_looks
+    assert fast.traced
+
+
+def test_a_network_costs_one_node_a_layer_and_others_get_no_gradient_work():
+    actor, critic = (nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 2)) for _ in range(2))
+
+    def nodes(fast):
+        fast(X)
+        ((only,),) = fast._traces.values()
+        return only.program.nodes
+
+    assert nodes(Accelerator().function(actor)) == ["FusedGemm", "Gemm"]
+    loss = Accelerator().gradient(lambda x: critic(actor(x)).sum(), FlatParameters(actor.parameters()))
+    # Four forward, three back through the layers, and two for the actor's weights.
+    assert sum("Gemm" in node for node in nodes(loss)) == 9
+    assert "Transpose" not in nodes(loss)
