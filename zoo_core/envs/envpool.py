@@ -53,7 +53,8 @@ class EnvPoolVectorEnv(VectorEnv):
         self._steps = 0
         self._pool = self._new_pool()
         for role in ("observation", "action"):
-            ours, theirs = getattr(twin, f"{role}_space"), getattr(self._pool, f"{role}_space")
+            with warnings.catch_warnings(action="ignore"):  # about the precision of bounds, which are not used
+                ours, theirs = getattr(twin, f"{role}_space"), getattr(self._pool, f"{role}_space")
             if ours.shape is not None and (ours.shape, type(ours)) != (theirs.shape, type(theirs)):
                 raise _refusal(f"stand in for {request.env}: its {role} space is {theirs}, and Gymnasium's is {ours}")
 
@@ -98,9 +99,7 @@ class EnvPoolVectorEnv(VectorEnv):
     def _new_pool(self) -> Any:
         seeds = [derive_seed(self._seed, index, "envpool", self._steps) for index in self._indices]
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", message=".*precision lowered")
-                return _envpool().make_gymnasium(self._request.env, num_envs=self.rows, seed=seeds, **self._args)
+            return _envpool().make_gymnasium(self._request.env, num_envs=self.rows, seed=seeds, **self._args)
         except (TypeError, ValueError) as error:
             what = f"make {self._request.env} with the arguments {dict(self._request.args)}"
             raise _refusal(what, "Drop those that it lacks") from error

@@ -31,7 +31,9 @@ class ParallelVectorEnv(VectorEnv):
         memory = None
         if isinstance(executor, ProcessExecutor):
             memory = executor.share(sum(_padded(array.nbytes) for array in self._arrays.values()))
-            self._arrays = _laid_out(self._arrays, memory.get())
+            blank, self._arrays = self._arrays, _laid_out(self._arrays, memory.get())
+            for name, array in blank.items():
+                self._arrays[name][...] = array
         self._actions = self._arrays.pop("actions")
         for name, array in self._arrays.items():
             setattr(self, name, array)

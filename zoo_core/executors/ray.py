@@ -115,8 +115,8 @@ class _RayPool(Pool):
         try:
             answer = self._ray.get(self._answers.pop(index))
         except self._ray.exceptions.RayError as error:
-            details = [line.strip() for line in str(error).splitlines() if line.strip()]
-            raise WorkerLost(f"was lost ({details[-1][:300] if details else type(error).__name__})") from None
+            cause = str(error).strip().splitlines()[-1].strip().partition(". ")[0].rstrip(".")
+            raise WorkerLost(f"was lost ({cause})") from None
         return pickle.loads(answer)
 
     def _stop(self, index: int) -> None:

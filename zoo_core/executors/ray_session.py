@@ -10,12 +10,15 @@ import socket
 import tempfile
 import threading
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 from zoo_core.api import InputError
+from zoo_core.executors.process import ProcessExecutor
 
 _CONNECT_SECONDS = 5.0
 HOME_VARIABLES = ("HOME", "USERPROFILE")
@@ -28,46 +31,75 @@ def session(ray: ModuleType, address: str | None) -> Iterator[None]:
         yield
         return
     with contextlib.ExitStack() as stack:
-        with _own_sigterm_handler():
-            if address in (None, "local"):
-                folder = stack.enter_context(cluster_folder())
-                stack.callback(_leave, ray)
-                with closed_to_network(ray, folder):
-                    ray.init("local", include_dashboard=False, logging_level=logging.ERROR, _temp_dir=str(folder))
-            else:
-                stack.callback(_leave, ray)
-                _join(ray, str(address))
+        _keep_off_stdout(ray, stack)
+        joining: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if address is None or address == "local":
+            folder = stack.enter_context(cluster_folder())
+            token = secrets.token_hex(32)
+            # In a worker of our own, all of Ray's processes end with the driver, and no terminal signals them.
+            keeper = stack.enter_context(contextlib.closing(ProcessExecutor(restarts=0)))
+            [address] = keeper.start([partial(_Head, folder, token)]).map("address")
+            joining = on_loopback(ray, token)
+        stack.callback(_leave, ray)
+        with _own_sigterm_handler(), joining:
+            _join(ray, str(address))
         yield
 
 
 @contextlib.contextmanager
 def cluster_folder() -> Iterator[Path]:
-    # Ray puts sockets in here, and a socket's path must be short.
-    parent = "/tmp" if os.access("/tmp", os.W_OK) else None
+    """A home for a cluster's nodes, with their logs and sockets."""
+    parent = "/tmp" if os.access("/tmp", os.W_OK) else None  # a socket's path must be short
     with tempfile.TemporaryDirectory(prefix="zoo", dir=parent, ignore_cleanup_errors=True) as folder:
+        # Without this file a head asks the cloud metadata addresses where it runs, even with usage statistics off.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
         yield Path(folder)
 
 
-@contextlib.contextmanager
-def closed_to_network(ray: ModuleType, home: Path) -> Iterator[None]:
-    """Nodes started in this block listen only on loopback, report to nobody and have `home` as their home."""
-    # Without this file a head asks the cloud metadata addresses where it runs, even with usage statistics off.
-    (home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-    variables = dict.fromkeys(HOME_VARIABLES, str(home)) | {
+def closed_variables(folder: Path, token: str) -> dict[str, str]:
+    """The environment of a node that listens only on loopback, reports to nobody and lives in a `cluster_folder`."""
+    return dict.fromkeys(HOME_VARIABLES, str(folder)) | {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this means "loopback only"
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` stays importable
+        "RAY_AUTH_TOKEN": token,
+        "PYTHONUSERBASE": site.getuserbase(),  # what `pip install --user` put in the real home stays importable
     }
-    # This process read its own copies of those settings when it imported Ray.
+
+
+@contextlib.contextmanager
+def on_loopback(ray: ModuleType, token: str) -> Iterator[None]:
+    """Join a closed cluster in this block. Ray read these settings when it was imported, so variables come too late."""
     constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
     with (
-        mock.patch.dict(os.environ, variables),
+        mock.patch.dict(os.environ, RAY_AUTH_TOKEN=token),
         mock.patch.multiple(ray._private.ray_constants, create=True, **constants),
     ):
         _forget_token(ray)
         yield
+
+
+class _Head:
+    def __init__(self, folder: Path, token: str) -> None:
+        os.environ.update(closed_variables(folder, token))
+        import ray
+
+        self._cluster = ray.init(
+            "local", include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR, _temp_dir=str(folder)
+        )
+
+    def address(self) -> str:
+        return str(self._cluster.address_info["gcs_address"])
+
+
+def _keep_off_stdout(ray: ModuleType, stack: contextlib.ExitStack) -> None:
+    """Ray prints its notices and the workers' output to standard output, which may be a JSON document."""
+    if printer := getattr(ray._private.worker, "print_to_stdstream", None):
+
+        def to_stderr(data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+            printer(data | {"is_err": True}, *args, **kwargs)
+
+        stack.enter_context(mock.patch.object(ray._private.worker, "print_to_stdstream", to_stderr))
 
 
 def _join(ray: ModuleType, address: str) -> None:
