@@ -80,6 +80,33 @@ def test_switching_modes_reuses_traces():
     assert fast.traced
 
 
+class Trainer:
+    def __init__(self):
+        self.history = [[{"step": step} for step in range(200)] for _ in range(200)]
+        self.net = Scaled()
+        self.flat = FlatParameters(self.net.parameters())
+        self.snapshot = self.net.state_dict()
+        self.act, self.learn = Accelerator().function(self.forward), Accelerator().gradient(self.loss, self.flat)
+
+    def forward(self, x):
+        return self.net(x)
+
+    def loss(self, x):
+        return self.net(x).sum()
+
+
+def test_the_rest_of_a_trainer_neither_hides_nor_disturbs_its_network():
+    trainer = Trainer()
+    for _ in range(2 * MAX_TRACES + 1):
+        trainer.snapshot = trainer.net.state_dict()
+        trainer.act(X)
+        trainer.learn(X)
+    trainer.net.shift = torch.ones(2)
+    assert_eager_result(trainer.act, trainer.forward)
+    assert trainer.act.traced
+    assert trainer.learn.traced
+
+
 def test_freezing_a_parameter_is_seen_at_once():
     weight = nn.Parameter(torch.ones(1))
     flat = FlatParameters([weight])

@@ -22,8 +22,7 @@ class Guard:
 
     def __init__(self, fn: Callable[..., Any], read: list[Tensor], flat: FlatParameters | None) -> None:
         links = list(explore(fn))
-        addresses = {tensor.data_ptr() for tensor in read}
-        found = [link for link in links if _address(link.item) in addresses]
+        found = _links_to(read, links)
         paths = _with_parents(found)
         # Layers with no tensors of their own, such as activations, count too.
         found += [link for link in links if isinstance(link.item, nn.Module) and link.parent in paths]
@@ -38,7 +37,8 @@ class Guard:
 
         tensors = [*read, *[link.item for link in found if isinstance(link.item, Tensor)]]
         tensors += [flat.gradients] if flat else []
-        self._facts = [("{}() == {}", each.data_ptr, each.data_ptr()) for each in dict.fromkeys(tensors)]
+        self._facts: list[tuple[Any, ...]] = []
+        self._facts += [("{}() == {}", each.data_ptr, each.data_ptr()) for each in dict.fromkeys(tensors)]
         if flat:
             self._facts += [("{}.requires_grad is {}", each, each.requires_grad) for each in flat.parameters]
         self.references_hold = self._compile(self._references)
@@ -73,6 +73,13 @@ def _fact(link: Link) -> tuple[Any, ...]:
     return f"{place[0]} is {{}}", *place[1:], link.item
 
 
+def _links_to(tensors: list[Tensor], links: list[Link]) -> list[Link]:
+    """A tensor that no link holds came from `.data` or from an array, and is found by its address."""
+    held, wanted = {id(link.item) for link in links}, set(map(id, tensors))
+    addresses = {tensor.data_ptr() for tensor in tensors if id(tensor) not in held}
+    return [link for link in links if id(link.item) in wanted or (addresses and _address(link.item) in addresses)]
+
+
 def _address(item: Any) -> int | None:
     if isinstance(item, Tensor):
         return item.data_ptr()
@@ -81,7 +88,7 @@ def _address(item: Any) -> int | None:
 
 def _with_parents(links: Iterable[Link]) -> list[Link]:
     """The links and all that lead to them, but for those in tuples, which cannot change."""
-    found = {}
+    found: dict[Link, None] = {}
     link: Link | None
     for link in links:
         while link is not None:

@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from zoo_core.accel.eager import EagerFunction, Outcome
 from zoo_core.accel.structure import flatten
 
-_FASTER_IN_PYTORCH = ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-_FASTER_IN_PYTORCH += ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_FASTER_IN_PYTORCH = {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}
+_FASTER_IN_PYTORCH |= {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _ESCAPES = ("numpy", "tolist", "__array__", "__dlpack__")
 READS_A_TENSOR = "reads a tensor's value in Python ({}), which a trace would freeze; use torch.where for branches"
 

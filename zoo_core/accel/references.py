@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 PLAIN_TYPES = (type(None), bool, int, float, str, np.generic)
 _MAX_OBJECTS, _MAX_ITEMS = 5_000, 256
+_MODULE_CONTENTS = {"_modules", "_parameters", "_buffers"}
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ def names_in(fn: Any) -> set[str]:
 
 
 def explore(fn: Any) -> Iterator[Link]:
-    """Every reference within reach of `fn`, nearest first."""
+    """The references within reach of `fn`, up to a budget."""
     seen = {id(fn)}
     queue: deque[tuple[Any, Link | None]] = deque([(fn, None)])
     while queue and len(seen) < _MAX_OBJECTS:
@@ -49,9 +50,18 @@ def explore(fn: Any) -> Iterator[Link]:
         for holder, key, item in list(islice(_references(owner), _MAX_ITEMS)):
             link = Link(holder, key, item, parent)
             yield link
-            if id(item) not in seen and not isinstance(item, (*PLAIN_TYPES, Tensor, type, types.ModuleType)):
+            if id(item) not in seen and _worth_opening(item):
                 seen.add(id(item))
-                queue.append((item, link))
+                # Networks go first, so that a large neighbour cannot use up the budget.
+                urgent = isinstance(item, nn.Module) or (isinstance(owner, nn.Module) and key in _MODULE_CONTENTS)
+                (queue.appendleft if urgent else queue.append)((item, link))
+
+
+def _worth_opening(item: Any) -> bool:
+    if isinstance(item, (*PLAIN_TYPES, Tensor, type, types.ModuleType)):
+        return False
+    # The function's owner usually holds its traces too, and they change for reasons of their own.
+    return not str(type(item).__module__).startswith(f"{__package__}.")
 
 
 def _references(owner: Any) -> Iterator[tuple[Any, Any, Any]]:

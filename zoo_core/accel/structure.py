@@ -1,6 +1,6 @@
 """Takes nested arguments and results apart into arrays, and puts them together again."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,7 @@ ARRAY_TYPES = (np.ndarray, np.generic, Tensor)
 _CONSTANT_TYPES = (type(None), bool, int, float, str)
 
 
-def flatten(tree: Any, leaves: list[Any]) -> Hashable:
+def flatten(tree: Any, leaves: list[Any]) -> tuple[Any, ...]:
     """Append the arrays in `tree` to `leaves`, and return everything else about it: nesting, shapes and constants."""
     if isinstance(tree, ARRAY_TYPES):
         leaves.append(tree)

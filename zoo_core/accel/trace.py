@@ -70,7 +70,7 @@ class Trace:
         views: list[Tensor] = self._eager.flat.gradient_views if self._eager.flat else []
         for view, gradient in zip(views, outcome.gradients, strict=True):
             value = lowering.value(np.zeros(view.shape, np.float32) if gradient is None else gradient)
-            in_memory_order = sorted(range(view.ndim), key=lambda axis: -view.stride(axis))
+            in_memory_order = sorted(range(view.ndim), key=view.stride().__getitem__, reverse=True)
             value, array = value.permute(in_memory_order), to_numpy(view).transpose(in_memory_order)
             outputs.append((value, array))
         return outputs
