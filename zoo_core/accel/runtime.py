@@ -77,7 +77,8 @@ def _options(threads: int) -> Any:
     # Both the optimiser and prepacking would take copies of weights that are about to change.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
-    # Threads spin between the nodes of a run, but sleep between runs, when others need the cores.
+    # Threads spin briefly between the nodes of a run, but sleep between runs, when others need the cores.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
 

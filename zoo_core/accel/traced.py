@@ -12,7 +12,6 @@ from zoo_core.accel.structure import flatten
 from zoo_core.accel.trace import Trace
 
 MAX_TRACES = 32
-_NUMPY = (np.ndarray, np.generic)
 _log = logging.getLogger("zoo")
 
 
@@ -32,19 +31,27 @@ class TracedFunction:
         return bool(self._traces) and not self._refused and not self._warned
 
     def __call__(self, *args: Any) -> Any:
-        arrays: Any = args
-        signature: Any = tuple([(arg.shape, arg.dtype) for arg in args if isinstance(arg, _NUMPY)])
-        if len(signature) != len(args):
-            leaves: list[Any] = []
-            signature = flatten(args, leaves)
-            arrays = [leaf if isinstance(leaf, _NUMPY) else to_numpy(leaf) for leaf in leaves]
+        # The usual arguments, arrays and None, are handled here: `flatten` would take as long as a small network.
+        arrays: list[Any] = []
+        parts: list[Any] = []
+        for arg in args:
+            if type(arg) is np.ndarray or isinstance(arg, np.generic):
+                arrays.append(arg)
+                parts.append((arg.shape, arg.dtype))
+            elif arg is None:
+                parts.append(None)
+            else:
+                leaves: list[Any] = []
+                parts.append(flatten(arg, leaves))
+                arrays += [leaf if type(leaf) is np.ndarray else to_numpy(leaf) for leaf in leaves]
+        signature = tuple(parts)
         for trace in self._traces.get(signature, ()):
             if trace.guard.holds():
                 calls = trace.calls = trace.calls + 1
                 return self._run(trace, args, arrays, not calls & (calls - 1))  # Checked at calls 2, 4, 8, ...
         return self._call_unmatched(signature, args, arrays)
 
-    def _call_unmatched(self, signature: Hashable, args: tuple[Any, ...], arrays: Any) -> Any:
+    def _call_unmatched(self, signature: Hashable, args: tuple[Any, ...], arrays: list[Any]) -> Any:
         for trace in self._traces.get(signature, ()):
             if trace.guard.references_hold():
                 trace.guard.accept_settings()
@@ -74,7 +81,7 @@ class TracedFunction:
             self._warn(reason)
         return result
 
-    def _run(self, trace: Trace, args: tuple[Any, ...], arrays: Any, check: bool) -> Any:
+    def _run(self, trace: Trace, args: tuple[Any, ...], arrays: list[Any], check: bool) -> Any:
         try:
             result = trace.run(arrays)
             if check:
