@@ -1,5 +1,6 @@
 """Trains in EnvPool's C++ versions of Gymnasium's environments. Evaluation stays in Gymnasium's own."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -31,7 +32,7 @@ class EnvPoolFactory(GymnasiumFactory):
             return None
         if chain := [type(step).__name__ for step in request.preprocessors or () if not isinstance(step, Unchanged)]:
             raise _refusal(f"apply preprocessors ({', '.join(chain)})", "Pass --preprocess none")
-        with self.make(request.env, request.args) as twin:
+        with contextlib.closing(self.make(request.env, request.args)) as twin:
             return EnvPoolVectorEnv(request, twin, indices, seed)
 
 
@@ -53,8 +54,7 @@ class EnvPoolVectorEnv(VectorEnv):
         self._steps = 0
         self._pool = self._new_pool()
         for role in ("observation", "action"):
-            with warnings.catch_warnings(action="ignore"):  # about the precision of bounds, which are not used
-                ours, theirs = getattr(twin, f"{role}_space"), getattr(self._pool, f"{role}_space")
+            ours, theirs = getattr(twin, f"{role}_space"), getattr(self._pool, f"{role}_space")
             if ours.shape is not None and (ours.shape, type(ours)) != (theirs.shape, type(theirs)):
                 raise _refusal(f"stand in for {request.env}: its {role} space is {theirs}, and Gymnasium's is {ours}")
 
@@ -99,10 +99,13 @@ class EnvPoolVectorEnv(VectorEnv):
     def _new_pool(self) -> Any:
         seeds = [derive_seed(self._seed, index, "envpool", self._steps) for index in self._indices]
         try:
-            return _envpool().make_gymnasium(self._request.env, num_envs=self.rows, seed=seeds, **self._args)
+            pool = _envpool().make_gymnasium(self._request.env, num_envs=self.rows, seed=seeds, **self._args)
         except (TypeError, ValueError) as error:
             what = f"make {self._request.env} with the arguments {dict(self._request.args)}"
             raise _refusal(what, "Drop those that it lacks") from error
+        with warnings.catch_warnings(action="ignore"):  # spaces are built on first use, with a warning about precision
+            _ = pool.observation_space, pool.action_space
+        return pool
 
     def _write(self, batch: np.ndarray, rows: np.ndarray, observations: np.ndarray) -> None:
         if self._flat:

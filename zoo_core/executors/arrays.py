@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from zoo_core.api import RunError
 
 if TYPE_CHECKING:
+    from numpy import dtype as np_dtype
     from numpy import ndarray
 
 _reachable: dict[str, ndarray] = {}
@@ -43,7 +44,7 @@ class Segment:
 
     handle: ArrayHandle
     shape: tuple[int, ...]
-    dtype: object
+    dtype: np_dtype
     size: int
     writable: bool
 
@@ -68,6 +69,6 @@ class Segment:
         else:
             assert descriptor is not None
             memory = mmap.mmap(descriptor, max(self.size, 1))
-        array: ndarray = np.ndarray(self.shape, self.dtype, memory)  # type: ignore[call-overload]
+        array: ndarray = np.ndarray(self.shape, self.dtype, memory)
         self.handle.bind(array, writable=self.writable)
         return array

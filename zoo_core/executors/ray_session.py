@@ -59,6 +59,7 @@ def cluster_folder() -> Iterator[Path]:
 def closed_variables(folder: Path, token: str) -> dict[str, str]:
     """The environment of a node that listens only on loopback, reports to nobody and lives in a `cluster_folder`."""
     return dict.fromkeys(HOME_VARIABLES, str(folder)) | {
+        "RAY_TMPDIR": str(folder),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this means "loopback only"
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -70,7 +71,7 @@ def closed_variables(folder: Path, token: str) -> dict[str, str]:
 @contextlib.contextmanager
 def on_loopback(ray: ModuleType, token: str) -> Iterator[None]:
     """Join a closed cluster in this block. Ray read these settings when it was imported, so variables come too late."""
-    constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+    constants: dict[str, Any] = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
     with (
         mock.patch.dict(os.environ, RAY_AUTH_TOKEN=token),
         mock.patch.multiple(ray._private.ray_constants, create=True, **constants),
@@ -84,8 +85,8 @@ class _Head:
         os.environ.update(closed_variables(folder, token))
         import ray
 
-        self._cluster = ray.init(
-            "local", include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR, _temp_dir=str(folder)
+        self._cluster: Any = ray.init(
+            "local", include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR
         )
 
     def address(self) -> str:

@@ -1,0 +1,186 @@
+"""Collects whole rollouts in workers, for executors where a message a step would be too dear."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from zoo_core.accel import Accelerator
+from zoo_core.api import EnvSource, Executor, InputError, Policy, Rollout
+from zoo_core.envs.shares import split_rows
+from zoo_core.experience.collector import empty_rollout, fill_rollout
+
+# What a step began with is nearly always what the step before led to, so only the exceptions travel.
+_FOLLOWS = {"observations": "successors", "states": "successor_states"}
+_ALIGNMENT = 64
+
+
+class RemoteCollector:
+    """A `Collector` with the results and the checkpoints of `LocalCollector`.
+
+    Each rollout comes back with the state of its environments, so the driver can give a lost worker's replacement
+    the same work, and a checkpoint needs no worker.
+    """
+
+    def __init__(
+        self,
+        source: EnvSource,
+        copies: int,
+        policy: Policy,
+        accel: Accelerator,
+        rng: np.random.Generator,
+        executor: Executor,
+        workers: int,
+        seed: int = 0,
+    ) -> None:
+        self._spaces, self._policy, self._rng = source.spaces, policy, rng
+        self._copies = split_rows(copies, workers)
+        # A copy, because each view of a flat parameter vector would be pickled with all of that vector.
+        twin = copy.deepcopy(policy).cpu()
+        builders = [partial(_Share, source, range(s.start, s.stop), twin, accel.enabled) for s in self._copies]
+        self._workers = executor.start(builders, seed=seed)
+        sizes, self._env_states = map(list, zip(*self._workers.map("reset"), strict=True))
+        self._rows = [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
+        self.rows = sum(sizes)
+        self._state = np.zeros((self.rows, policy.state_size), np.float32)
+        self._rollout: Rollout | None = None
+
+    def collect(self, steps: int) -> Rollout:
+        if self._rollout is None or len(self._rollout.rewards) != steps:
+            self._rollout = empty_rollout(self._spaces, steps, self.rows, self._policy.state_size)
+        rollout = self._rollout
+        noise = self._policy.draw_noise(self._rng, steps, self.rows)
+        weights = [(tensor.numpy(force=True), tensor.data_ptr() % _ALIGNMENT) for tensor in _tensors(self._policy)]
+
+        def order(rows: slice) -> tuple[Any, ...]:
+            return weights, self._state[rows], noise[:, rows], rows, self.rows
+
+        pieces = self._workers.map("collect", [order(rows) for rows in self._rows])
+        rollout.episodes, rollout.env_steps = [], 0
+        for index, (rows, piece) in enumerate(zip(self._rows, pieces, strict=True)):
+            while piece is None:  # a replacement, which has no episodes yet
+                self._workers.send(index, "load", self._env_states[index])
+                self._loaded(index)
+                self._workers.send(index, "collect", *order(rows))
+                piece = self._workers.receive(index)[1]
+            _merge(rollout, rows, piece)
+            self._state[rows], self._env_states[index] = piece.state, piece.env_state
+        _sort_by_ending(rollout)
+        return rollout
+
+    def state_dict(self) -> dict[str, Any]:
+        env: dict[str, Any] = {"shares": self._env_states}
+        if all(state.keys() == {"copies"} for state in self._env_states):
+            env = {"copies": [each for state in self._env_states for each in state["copies"]]}
+        return {"env": env, "state": self._state, "rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        env = state["env"]
+        if "copies" in env:
+            shares = [{"copies": env["copies"][share]} for share in self._copies]
+        elif len(shares := env.get("shares", [env])) != len(self._copies):
+            raise InputError(f"These environments were saved in {len(shares)} batches. Resume with as many workers.")
+        self._state[...], self._rng.bit_generator.state = state["state"], state["rng"]
+        for index, share in enumerate(shares):
+            self._workers.send(index, "load", share)
+        for index in range(len(shares)):
+            self._loaded(index)
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _loaded(self, index: int) -> None:
+        begun_anew, self._env_states[index] = self._workers.receive(index)[1]
+        self._state[self._rows[index]][begun_anew] = 0
+
+
+class _Piece(NamedTuple):
+    """One worker's part of a rollout, and where it left off."""
+
+    fields: dict[str, Any]
+    state: np.ndarray
+    env_state: dict[str, Any]
+
+
+class _Share:
+    def __init__(self, source: EnvSource, copies: Sequence[int], policy: Policy, accelerated: bool) -> None:
+        self._env, self._policy = source.open(copies), copy.deepcopy(policy)
+        self._act = Accelerator(enabled=accelerated).function(self._policy)
+        self._batch: list[np.ndarray | None] = []
+        self._started = False
+
+    def reset(self) -> tuple[int, dict[str, Any]]:
+        self._env.reset()
+        self._started = True
+        return self._env.rows, self._env.state_dict()
+
+    def load(self, state: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        self._env.load_state_dict(state)
+        self._started = True
+        return self._env.resets, self._env.state_dict()
+
+    def collect(
+        self, weights: list[tuple[np.ndarray, int]], state: np.ndarray, noise: np.ndarray, rows: slice, all_rows: int
+    ) -> _Piece | None:
+        if not self._started:
+            return None
+        for tensor, (values, offset) in zip(_tensors(self._policy), weights, strict=True):
+            if not self._batch and tensor.numel():
+                _realign(tensor, offset)
+            tensor.detach().numpy()[...] = values
+        rollout = empty_rollout(self._env.spaces, len(noise), self._env.rows, self._policy.state_size)
+        state = fill_rollout(rollout, self._env, partial(self._act_in_place, rows, all_rows), state, noise)
+        fields = {field.name: getattr(rollout, field.name) for field in dataclasses.fields(rollout)}
+        for name, source in _FOLLOWS.items():
+            differs = np.ones(rollout.rewards.shape, bool)
+            unequal = fields[name][1:].view(np.uint8) != fields[source][:-1].view(np.uint8)
+            differs[1:] = unequal.any(axis=tuple(range(2, unequal.ndim)))
+            fields[name] = differs, fields[name][differs]
+        return _Piece(fields, state, self._env.state_dict())
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _act_in_place(self, rows: slice, all_rows: int, *inputs: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        """Act on a batch of the full size, since rounding depends on its size and on a row's place in it."""
+        if not self._batch:
+            self._batch = [None if given is None else np.repeat(given[:1], all_rows, axis=0) for given in inputs]
+        for whole, given in zip(self._batch, inputs, strict=True):
+            if whole is not None:
+                whole[rows] = given
+        return tuple(result[rows] for result in self._act(*self._batch))
+
+
+def _tensors(policy: Policy) -> list[torch.Tensor]:
+    return [*policy.parameters(), *policy.buffers()]
+
+
+def _realign(tensor: torch.Tensor, offset: int) -> None:
+    """Start the tensor at the driver's offset from an aligned address, on which PyTorch's rounding depends."""
+    room = tensor.new_empty(tensor.numel() + _ALIGNMENT)
+    tensor.data = room.as_strided(tensor.shape, torch.empty_like(tensor).stride(), offset // tensor.element_size())
+
+
+def _merge(rollout: Rollout, rows: slice, piece: _Piece) -> None:
+    for name, values in piece.fields.items():
+        if isinstance(values, np.ndarray):
+            getattr(rollout, name)[:, rows] = values
+    for name, source in _FOLLOWS.items():
+        differs, exceptions = piece.fields[name]
+        merged = getattr(rollout, name)[:, rows]
+        merged[1:] = piece.fields[source][:-1]
+        merged[differs] = exceptions
+    rollout.episodes += [episode._replace(row=episode.row + rows.start) for episode in piece.fields["episodes"]]
+    rollout.env_steps += piece.fields["env_steps"]
+
+
+def _sort_by_ending(rollout: Rollout) -> None:
+    """Put the episodes in the order that one process would have met them: by step, then by row."""
+    endings = [iter(np.flatnonzero(column).tolist()) for column in rollout.resets.T]
+    keys = [(next(endings[episode.row], len(rollout.resets)), episode.row) for episode in rollout.episodes]
+    rollout.episodes = [rollout.episodes[i] for i in sorted(range(len(keys)), key=keys.__getitem__)]
