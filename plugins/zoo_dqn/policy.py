@@ -1,0 +1,51 @@
+"""Action values, and epsilon-greedy acting on them."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from zoo_core.api import Policy, Spaces
+from zoo_core.nets import Normalizer, Torso, linear
+from zoo_dqn.config import DQNConfig
+from zoo_dqn.losses import best_actions
+
+
+class QNetwork(nn.Module):
+    def __init__(self, config: DQNConfig, spaces: Spaces) -> None:
+        super().__init__()
+        self.torso = Torso(spaces.observation, config, hidden=(128, 128), activation="relu")
+        self.head = linear(self.torso.size, spaces.action.options, gain=0.1)
+        self.state_value = linear(self.torso.size, 1, gain=0.1) if config.dueling else None
+
+    def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        """The [rows, options] action values."""
+        features = self.torso(inputs)
+        outputs = self.head(features)
+        if self.state_value is None:
+            return outputs
+        return outputs + (self.state_value(features) - outputs.mean(1, keepdim=True))
+
+    def scores(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        """Numbers that rank each row's actions as their values do, for less work."""
+        return self.head(self.torso(inputs))
+
+
+class QPolicy(Policy):
+    def __init__(self, config: DQNConfig, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self.normalizer = Normalizer(spaces.observation, config.normalize_observations)
+        self.q = QNetwork(config, spaces)
+        self.epsilon = config.epsilon_end
+
+    def forward(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        scores = self.q.scores(self.normalizer(observations))
+        if noise is not None:
+            scores = torch.where(noise > 0, noise, scores)
+        return best_actions(scores, masks), state
+
+    def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
+        """Random positive scores, which stand in for the network's, in the rows that explore. Zeros in the others."""
+        draws = rng.random((steps, rows, 1 + self.spaces.action.options), np.float32)
+        return (1 - draws[..., 1:]) * (draws[..., :1] < self.epsilon)

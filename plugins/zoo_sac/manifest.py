@@ -1,0 +1,18 @@
+from zoo_core.api import AlgorithmSpec, Supports, hookimpl
+
+API_VERSION = 1
+
+
+@hookimpl
+def zoo_algorithms() -> list[AlgorithmSpec]:
+    return [
+        AlgorithmSpec(
+            name="sac",
+            summary="Soft actor-critic with twin critics and an automatic temperature",
+            trainer="zoo_sac.trainer:SAC",
+            policy="zoo_sac.policy:SquashedPolicy",
+            config="zoo_sac.config:SACConfig",
+            supports=Supports(actions=("continuous",), unbounded_actions=False),
+            presets="zoo_sac:presets/sac.toml",
+        )
+    ]

@@ -1,0 +1,44 @@
+"""Gathering experience and turning it into targets: collectors, returns and replay."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from zoo_core.experience.collector import LocalCollector
+from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
+from zoo_core.experience.returns import RewardScaler, generalized_advantages, in_blocks, successor_values
+
+if TYPE_CHECKING:
+    from zoo_core.experience.n_step import NStepWindows
+    from zoo_core.experience.replay import Replay, ReplayBatch
+    from zoo_core.experience.storage import TransitionStorage
+    from zoo_core.experience.sum_tree import SumTree
+
+__all__ = [
+    "LocalCollector",
+    "NStepWindows",
+    "OffPolicyConfig",
+    "Replay",
+    "ReplayBatch",
+    "ReplayConfig",
+    "RewardScaler",
+    "SumTree",
+    "TransitionStorage",
+    "generalized_advantages",
+    "in_blocks",
+    "successor_values",
+]
+
+# These load numba, which an algorithm without replay should not wait for.
+_LAZY = {
+    "NStepWindows": "n_step",
+    "Replay": "replay",
+    "ReplayBatch": "replay",
+    "SumTree": "sum_tree",
+    "TransitionStorage": "storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,34 @@
+"""The settings that algorithms with a replay buffer share."""
+
+from pydantic import Field
+
+from zoo_core.api import Config, NetworkConfig
+
+
+class ReplayConfig(Config):
+    """The settings of a `Replay`."""
+
+    gamma: float = Field(0.99, ge=0, le=1, description="Discount of future rewards.")
+    buffer_size: int | None = Field(
+        None, ge=1, description="Transitions kept for replay. Unset, a million, or as many as fit in 2 GB."
+    )
+    n_step: int = Field(1, ge=1, le=10_000, description="Rewards summed before a target bootstraps.")
+    prioritized: bool = Field(False, description="Replay transitions in proportion to their TD error.")
+    priority_alpha: float = Field(0.6, ge=0, le=1, description="Exponent of the priorities; 0 is uniform replay.")
+    priority_beta: float = Field(
+        0.4, ge=0, le=1, description="Exponent of the importance weights at the start. It rises to 1 over the run."
+    )
+    save_replay: bool = Field(
+        True, description="Put the replay buffer in checkpoints. Without it, a resume refills it and is not exact."
+    )
+
+
+class OffPolicyConfig(ReplayConfig, NetworkConfig):
+    """A base for the config of an algorithm that alternates between acting and learning from replay."""
+
+    num_envs: int = Field(1, ge=1, description="Environment copies that step together.")
+    learning_starts: int = Field(1000, ge=1, description="Transitions gathered before the first update.")
+    train_every: int = Field(1, ge=1, description="Steps of each copy between rounds of learning.")
+    updates_per_train: int = Field(1, ge=1, description="Updates in each round of learning.")
+    batch_size: int = Field(256, ge=1, description="Transitions in each update.")
+    normalize_observations: bool = Field(True, description="Scale real-valued vectors by their running statistics.")
