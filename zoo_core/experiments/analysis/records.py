@@ -1,0 +1,133 @@
+"""Finds runs on disk, and reads what a report needs of them."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core.api import InputError
+from zoo_core.experiments import layout
+from zoo_core.experiments.naming import task_name
+from zoo_core.runs.files import check_format
+from zoo_core.runs.folder import RunFolder
+
+_METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time")
+
+
+@dataclass(frozen=True)
+class Record:
+    directory: Path
+    source: Path
+    """The folder that the user named."""
+    name: str
+    task: str
+    seed: int
+    settings: Mapping[str, Any]
+    method: Mapping[str, Any]
+    """The settings that make two runs different trials."""
+    steps: np.ndarray
+    returns: np.ndarray
+    seconds: np.ndarray
+    random_return: float | None
+    reference: float | None
+    hardware: str | None
+
+
+@dataclass
+class Findings:
+    records: list[Record] = field(default_factory=list)
+    experiments: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What was left out, and why."""
+
+
+def find_runs(folders: Sequence[Path]) -> Findings:
+    """The finished runs in these folders, at any depth."""
+    found, seen = Findings(), set()
+    for source in folders:
+        if not source.is_dir():
+            raise InputError(f"{source} is not a folder. Give a run, an experiment, or a folder that holds some.")
+        for place, children, files in os.walk(source, followlinks=True):
+            folder = Path(place)
+            children.sort()
+            if (real := folder.resolve()) in seen:
+                children.clear()
+                continue
+            seen.add(real)
+            if layout.EXPERIMENT in files:
+                found.experiments.append(folder)
+                children[:] = [child for child in children if child != layout.CANDIDATES]
+            for name in sorted(name for name in files if name.endswith(layout.ERROR_SUFFIX)):
+                found.notes.append((folder / name).read_text("utf-8", "replace").partition("\n")[0])
+            if RunFolder(folder).record.name in files:
+                children.clear()
+                _add_run(found, folder, source)
+    if not found.records:
+        where, reasons = ", ".join(map(str, folders)), "".join(f" {note}" for note in found.notes[:3])
+        raise InputError(f"There is no finished run with evaluations in {where}.{reasons or ' Check the path.'}")
+    return found
+
+
+def _add_run(found: Findings, folder: Path, source: Path) -> None:
+    try:
+        found.records.append(_read_run(RunFolder(folder), source))
+    except InputError as error:
+        if not folder.absolute().with_name(folder.absolute().name + layout.ERROR_SUFFIX).exists():
+            found.notes.append(str(error))
+    except (KeyError, TypeError, AttributeError, OSError) as error:
+        found.notes.append(f"{folder} is damaged ({type(error).__name__}: {error}).")
+
+
+def _read_run(folder: RunFolder, source: Path) -> Record:
+    settings = layout.read_json(folder.record)
+    check_format(settings.get("format"), folder.record)
+    steps, returns, seconds = read_evaluations(folder.metrics)
+    if settings.get("eval_every") == 0:
+        raise InputError(f"{folder.path} was trained without evaluations.")
+    target = settings.get("stop_at_return")
+    finished = len(steps) and (
+        steps[-1] >= settings["steps"]
+        or (target is not None and returns[-1] >= target)
+        or (settings.get("max_time") and folder.policy.exists())
+    )
+    if not finished:
+        raise InputError(f"{folder.path} is unfinished. Run its experiment again, or carry on with `zoo resume`.")
+    trial = layout.read_json(folder.path.absolute().parent / layout.TRIAL)
+    return Record(
+        directory=folder.path,
+        source=source,
+        name=trial.get("name") or _algorithm_name(settings["algorithm"]),
+        task=trial.get("task") or task_name(settings),
+        seed=int(settings["seed"]),
+        settings=settings,
+        method={key: settings[key] for key in _METHOD if settings.get(key) not in (None, [], {})},
+        steps=steps,
+        returns=returns,
+        seconds=seconds,
+        random_return=trial.get("random_return"),
+        reference=trial.get("reference"),
+        hardware=layout.read_json(folder.path / layout.OUTCOME).get("hardware"),
+    )
+
+
+def _algorithm_name(reference: str) -> str:
+    """Without its distribution or file, which are added back if two algorithms share a name."""
+    return reference.rpartition(":")[2]
+
+
+def read_evaluations(metrics: Path) -> np.ndarray:
+    """Rows of the step, the return and the training time of each evaluation. A torn line is passed over."""
+    rows = {}
+    for line in metrics.read_bytes().splitlines() if metrics.exists() else ():
+        if b'"eval/return"' in line:
+            try:
+                entry = json.loads(line)
+                rows[entry["step"]] = [float(entry[tag]) for tag in ("step", "eval/return", "time/seconds")]
+            except (ValueError, KeyError, TypeError):
+                continue
+    table = np.array(sorted(rows.values())).reshape(-1, 3)
+    return table[np.isfinite(table).all(axis=1)].T

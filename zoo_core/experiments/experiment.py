@@ -1,0 +1,159 @@
+"""One experiment, from its spec to its report."""
+
+import contextlib
+import logging
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from zoo_core.api import InputError
+from zoo_core.api.errors import import_extra
+from zoo_core.experiments import layout
+from zoo_core.experiments.analysis.records import find_runs
+from zoo_core.experiments.analysis.trials import Trial, sort_into_trials
+from zoo_core.experiments.naming import differences
+from zoo_core.experiments.planning import PlannedTrial, Planner, Skip
+from zoo_core.experiments.progress import Progress
+from zoo_core.experiments.reporting import ReportResult, require_extra, write_report
+from zoo_core.experiments.runner import Failure, Runner
+from zoo_core.experiments.spec import Spec, load_spec
+from zoo_core.runs.files import FORMAT_VERSION, PARTIAL_SUFFIX, check_format
+from zoo_core.runs.folder import RunFolder
+
+_log = logging.getLogger("zoo")
+_MOST_DIFFERENCES = 5
+
+
+@dataclass(frozen=True)
+class ExperimentResult:
+    directory: Path
+    failures: Sequence[Failure]
+    skipped: Sequence[Skip]
+    report: ReportResult | None
+    """None if no run has an evaluation, or without the `report` extra."""
+    preset: Path | None
+    """The winner of a search."""
+
+    @property
+    def regressions(self) -> list[dict[str, Any]]:
+        return [row for row in (self.report.data["baseline"] if self.report else ()) if row["regressed"]]
+
+
+def run_experiment(
+    spec: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    baseline: str | Path | None = None,
+    **changes: Any,
+) -> ExperimentResult:
+    """Train whatever is missing of a spec, given as a file or a dict, and report on it. `changes` replace its keys."""
+    command = None if changes or isinstance(spec, Mapping) else shlex.join(["zoo", "run", str(spec)])
+    return conduct(load_spec(spec, changes), out, baseline, command)
+
+
+def conduct(
+    spec: Spec,
+    out: str | Path | None,
+    baseline: str | Path | None,
+    command: str | None,
+    watch: Callable[[Progress], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> ExperimentResult:
+    default = Path("runs", re.sub(r"[^\w.-]+", "-", spec.outline.name).strip("-.")[:50] or "experiment")
+    root = Path(out or default).expanduser().absolute()
+    planner, searcher, preset = Planner(spec), None, None
+    trials, skipped = planner.plan_all()
+    if spec.search:
+        import_extra("optuna", extra="search", purpose="A search")
+        from zoo_core.experiments.search import Searcher
+
+        searcher = Searcher(spec.search, planner, trials[0])
+    earlier = [] if baseline is None else _read_baseline(Path(baseline).expanduser(), root, trials)
+    total = searcher.total_runs if searcher else len(trials) * len(spec.seeds)
+    cores = max(max(trial.resolved["workers"], trial.resolved["threads"]) for trial in trials)
+    runner = Runner(root, spec.parallel, total, cores)
+    record = {
+        "format": FORMAT_VERSION,
+        "name": spec.outline.name,
+        "summary": spec.outline.summary,
+        "command": command,
+        "spec": spec.document,
+        "skipped": [asdict(skip) for skip in skipped],
+        "trials": {f"{trial.name} on {trial.task}": trial.resolved for trial in trials},
+    }
+    _make_folder(root)
+    with RunFolder(root).locked():
+        _check_unchanged(root, record, spec.origin)
+        layout.write_json(root / layout.EXPERIMENT, record)
+        for skip in skipped:
+            _log.info(f"Skipping {skip.algorithm} on {skip.env}: {skip.reason}")
+        with runner, watch(runner.progress):
+            if searcher:
+                preset = searcher.run(runner)
+            else:
+                runner.run_trials(trials)
+        return ExperimentResult(root, runner.failures, skipped, _report(root, earlier), preset)
+
+
+def _make_folder(root: Path) -> None:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        strangers = [entry for entry in root.iterdir() if entry.name[0] != "." and entry.suffix != PARTIAL_SUFFIX]
+    except OSError as error:
+        raise InputError(f"Cannot write to {root}: {error.strerror}. Choose another --out.") from error
+    if strangers and not (root / layout.EXPERIMENT).exists():
+        raise InputError(f"{root} is not empty, and is not an experiment. Choose a new or empty folder for --out.")
+
+
+def _check_unchanged(root: Path, record: Mapping[str, Any], origin: str) -> None:
+    """Presets and defaults count too: a folder never mixes runs of different settings."""
+    if not (saved := layout.read_json(root / layout.EXPERIMENT)):
+        return
+    check_format(saved.get("format"), root / layout.EXPERIMENT)
+    wording = {"name": None, "summary": None}
+    changed = differences({**saved["spec"], **wording}, {**record["spec"], **wording})
+    if not changed:
+        common = sorted(saved["trials"].keys() & record["trials"].keys())
+        changed = differences(*({name: side["trials"][name] for name in common} for side in (saved, record)))
+    if changed:
+        shown = [f"{key} was {_shown(old)} and is now {_shown(new)}" for key, (old, new) in changed.items()]
+        raise InputError(
+            f"{origin} differs from the experiment in {root}: {'; '.join(shown[:_MOST_DIFFERENCES])}"
+            f"{'; and more' if shown[_MOST_DIFFERENCES:] else ''}. Undo the change, or choose another --out."
+        )
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else repr(value)
+
+
+def _read_baseline(folder: Path, root: Path, trials: Sequence[PlannedTrial]) -> list[Trial]:
+    """A check that could not fail is refused before any time goes into it."""
+    require_extra()
+    from zoo_core.experiments.analysis.regression import MIN_SEEDS
+
+    if root.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"The results would go to {root}, which is the baseline itself. Choose another --out.")
+    earlier = sort_into_trials(find_runs([folder]).records)
+    testable = {(trial.name, trial.task) for trial in earlier if len(trial.runs) >= MIN_SEEDS}
+    planned = {
+        (trial.name, trial.task) for trial in trials if len(trial.seeds) >= MIN_SEEDS and trial.resolved["eval_every"]
+    }
+    if not testable & planned:
+        raise InputError(
+            f"Nothing can be compared with {folder}: that takes the same algorithm and environment on both sides, "
+            f"with at least {MIN_SEEDS} seeds each. Make the baseline with the same command, and raise --seeds."
+        )
+    for name, task in sorted({(trial.name, trial.task) for trial in trials} - testable):
+        _log.warning(f"The baseline lacks {MIN_SEEDS} seeds of {name} on {task}, so that is not checked.")
+    return earlier
+
+
+def _report(root: Path, baseline: Sequence[Trial]) -> ReportResult | None:
+    try:
+        return write_report([root], None, baseline=baseline)
+    except InputError as error:
+        _log.warning(f"There is no report. {error}")
+        return None

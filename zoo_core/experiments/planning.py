@@ -1,0 +1,106 @@
+"""Turns a spec into checked trials, before anything is written or trained."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from zoo_core.api import EnvRequest, InputError
+from zoo_core.api.seeding import separate_globals
+from zoo_core.experiments.naming import describe, folder_name, task_name
+from zoo_core.experiments.random_play import RandomPlay
+from zoo_core.experiments.spec import Entry, Spec, blaming, layered, nested
+from zoo_core.registry import references
+from zoo_core.runs.algorithms import Algorithm
+from zoo_core.runs.observers import Observers
+from zoo_core.runs.plan import make_plan, open_source
+from zoo_core.runs.policy_file import read_policy
+from zoo_core.runs.settings import RunSettings, plain
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    name: str
+    task: str
+    folder: Path
+    """Within the experiment's."""
+    settings: RunSettings
+    """As the user gave them, Python objects included. Each run sets its own seed."""
+    resolved: Mapping[str, Any]
+    seeds: Sequence[int]
+    random_return: float | None
+    reference: float | None
+    registration: Any
+    """The Gymnasium registry's entry, which a worker lacks if it was made at run time."""
+
+
+@dataclass(frozen=True)
+class Skip:
+    algorithm: str
+    env: str
+    reason: str
+
+
+class Planner:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._random_play = RandomPlay()
+
+    def plan_all(self) -> tuple[list[PlannedTrial], list[Skip]]:
+        spec = self.spec
+        trials: dict[Path, PlannedTrial] = {}
+        skipped = []
+        with blaming(spec.origin):
+            for env, algorithm, point in itertools.product(spec.envs, spec.algorithms, spec.grid_points()):
+                settings = layered(spec.shared, env.settings, algorithm.settings, nested(point))
+                name, task = _names(algorithm, env, settings, point)
+                try:
+                    trial = self.plan(name, task, settings, env.reference)
+                except InputError as error:
+                    if not spec.outline.skip_unfit:
+                        raise InputError(f"{name} on {task}: {error}") from error
+                    # A wrong environment is the spec's mistake, not a reason to skip everything.
+                    open_source(
+                        EnvRequest(references.absolute(settings.env), settings.env_args, ()), settings.env_factory
+                    )
+                    skipped.append(Skip(name, task, str(error)))
+                    continue
+                if trials.setdefault(trial.folder, trial) is not trial:
+                    raise InputError(f"{name} on {task} is listed twice. Remove one, or give each a `name`.")
+            if not trials:
+                reasons = "".join(f"\n  {skip.algorithm} on {skip.env}: {skip.reason}" for skip in skipped)
+                raise InputError(f"No algorithm can run here.{reasons}")
+        return list(trials.values()), skipped
+
+    def plan(self, name: str, task: str, settings: RunSettings, reference: float | None) -> PlannedTrial:
+        algorithm = Algorithm.find(settings.algorithm).spec
+        if settings.config.get("recurrent") is True and not algorithm.supports.recurrence:
+            raise InputError(f"{algorithm.name} has no recurrent policy. Choose an algorithm that has.")
+        plan = make_plan(settings)
+        with separate_globals(0):
+            plan.algorithm.build_policy(plan.config, plan.source.spaces)
+        Observers(plan.settings)
+        if settings.init_from is not None:
+            read_policy(settings.init_from)
+        resolved = plan.settings.to_data()
+        random_return = self._random_play.of(task, resolved, lambda: plan.source) if resolved["eval_every"] else None
+        folder = Path(folder_name(task), folder_name(name))
+        return PlannedTrial(
+            name, task, folder, settings, resolved, self.spec.seeds, random_return, reference, plan.source.registration
+        )
+
+
+def _names(algorithm: Entry, env: Entry, settings: RunSettings, point: Mapping[str, Any]) -> tuple[str, str]:
+    """A varied argument of the environment makes another task, and any other setting another trial."""
+    of_env = {key: value for key, value in point.items() if key.startswith(("env_args.", "eval_env_args."))}
+    task = f"{env.name} {describe(plain(of_env))}".strip() if env.name else task_name(settings.to_data())
+    own = {key: value for key, value in point.items() if key not in of_env or _overridden(key, settings)}
+    found = Algorithm.find(settings.algorithm).spec.name
+    qualified = isinstance(settings.algorithm, str) and not references.is_local("algorithm", settings.algorithm)
+    return f"{algorithm.name or (settings.algorithm if qualified else found)} {describe(plain(own))}".strip(), task
+
+
+def _overridden(key: str, settings: RunSettings) -> bool:
+    """Whether this argument is varied in training only."""
+    return key.startswith("env_args.") and key.removeprefix("env_args.") in settings.eval_env_args

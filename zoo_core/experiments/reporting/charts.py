@@ -1,0 +1,79 @@
+"""The geometry of the page's charts. The template draws them, so every name is escaped in one place.
+
+Positions are percentages of the plot, which lets a chart fit any width while its text keeps its size.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.experiments.analysis.summary import Curve
+from zoo_core.experiments.reporting.formats import compact
+
+_MOST_TICKS = 6
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: np.ndarray, margin: float = 0.04) -> "Axis":
+        low, high = float(np.nanmin(values)), float(np.nanmax(values))
+        if math.isclose(low, high, rel_tol=1e-6):
+            low, high = low - max(1, abs(low) / 10), high + max(1, abs(low) / 10)
+        return cls(low - margin * (high - low), high + margin * (high - low))
+
+    def place(self, values: np.ndarray | float) -> np.ndarray:
+        return np.round(100 * (np.asarray(values) - self.low) / (self.high - self.low), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """The place and the text of each."""
+        rough = (self.high - self.low) / _MOST_TICKS
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(factor * power for factor in (1, 2, 2.5, 5, 10, 20) if factor * power >= rough)
+        multiples = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
+        return [(float(self.place(step * multiple)), compact(step * multiple)) for multiple in multiples]
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    points: str
+    band: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    x: Axis
+    y: Axis
+    lines: list[Line]
+
+
+def line_chart(curves: Mapping[str, Curve], y: Axis) -> Chart:
+    x = Axis.around(np.concatenate([*(curve.x for curve in curves.values()), [0]]), margin=0)
+
+    def points(xs: np.ndarray, ys: np.ndarray) -> str:
+        pairs = zip(x.place(xs).tolist(), (100 - y.place(ys)).tolist(), strict=True)
+        return " ".join(f"{across:g},{down:.4g}" for across, down in pairs)
+
+    lines = []
+    for name, curve in reversed(list(curves.items())):  # the leader is drawn last, on top
+        outline = points(np.append(curve.x, curve.x[::-1]), np.append(curve.low, curve.high[::-1]))
+        line = points(np.resize(curve.x, max(2, len(curve.x))), np.resize(curve.value, max(2, len(curve.x))))
+        lines.append(Line(name, line, "" if np.isnan(curve.low).any() else outline))
+    return Chart(x, y, lines)
+
+
+def return_axis(curves: Mapping[str, Curve], random_return: float | None) -> Axis:
+    """Fits the means. Bands from few seeds can be many times wider, so they may run off the edge."""
+    means = np.concatenate(
+        [*(curve.value for curve in curves.values()), [] if random_return is None else [random_return]]
+    )
+    bounds = np.concatenate([means, *(bound for curve in curves.values() for bound in (curve.low, curve.high))])
+    room = Axis.around(means, margin=0.12)
+    return Axis.around(np.clip(bounds, room.low, room.high), margin=0.02)

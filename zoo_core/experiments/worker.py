@@ -1,0 +1,168 @@
+"""Trains one run after another in a process that starts only once."""
+
+import contextlib
+import platform
+import re
+import shutil
+import signal
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import gymnasium
+import psutil
+import torch
+
+from zoo_core.api import ZooError
+from zoo_core.experiments import layout
+from zoo_core.experiments.analysis.records import read_evaluations
+from zoo_core.experiments.planning import PlannedTrial
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.launch import resume_run, start_run
+from zoo_core.runs.monitor import Monitor, RunResult
+from zoo_core.runs.signals import Interrupted
+from zoo_core.runs.worker_count import usable_cores
+
+ATTEMPTS = 2
+"""An executor repeats the call of a worker that died. A run that kills this many has failed."""
+_MAY_HOLD_OBJECTS = (
+    "algorithm",
+    "env",
+    "config",
+    "preprocess",
+    "env_args",
+    "eval_env_args",
+    "env_factory",
+    "observers",
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: PlannedTrial
+    seed: int
+    is_hopeless: Callable[[Sequence[float]], bool] | None = None
+    """Given the evaluation returns so far."""
+
+    @property
+    def folder(self) -> Path:
+        return self.trial.folder / f"seed-{self.seed}"
+
+    def __str__(self) -> str:
+        return f"{self.trial.name} on {self.trial.task}, seed {self.seed}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float = 0.0
+    final_return: float | None = None
+    pruned: bool = False
+    error: str | None = None
+    trace: str = ""
+    signal: int | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """The run's folder, from a machine that cannot see the experiment's."""
+
+
+class _Pruned(Exception):
+    pass
+
+
+class _Watch(Monitor):
+    def __init__(self, job: Job, root: Path) -> None:
+        self._job, self._stop, self._folder = job, root / layout.STOP, RunFolder(root / job.folder)
+        self._evaluations = 0
+        self._stopping = False
+
+    def update(self, status: RunResult) -> None:
+        if status.ended_by is not None:
+            return
+        if not self._stopping and self._stop.exists():
+            self._stopping = True
+            signal.raise_signal(signal.SIGTERM)
+        if (
+            self._job.is_hopeless
+            and (due := status.env_steps // self._job.trial.resolved["eval_every"]) > self._evaluations
+        ):
+            self._evaluations = due
+            if self._job.is_hopeless(read_evaluations(self._folder.metrics)[1].tolist()):
+                raise _Pruned
+
+    def abort(self, signal_number: int) -> None:
+        if not self._stop.exists():  # a scheduler's signal and the driver's request are one request, not two
+            super().abort(signal_number)
+
+
+class Worker:
+    def __init__(self, root: Path, token: str) -> None:
+        self._root, self._token = root, token
+
+    def run(self, job: Job) -> Outcome:
+        shared = (self._root / layout.EXPERIMENT).exists()
+        root = (
+            self._root
+            if shared
+            else Path(tempfile.gettempdir(), f"zoo-{self._token}-{job.seed}-{job.folder.parent.name}")
+        )
+        folder = root / job.folder
+        attempts = folder.with_suffix(f".{self._token}.attempts")
+        attempts.parent.mkdir(parents=True, exist_ok=True)
+        with attempts.open("ab") as file:
+            file.write(b".")
+        if attempts.stat().st_size > ATTEMPTS:
+            outcome = Outcome(error=f"Its process died {ATTEMPTS} times. Look for a crash or a lack of memory.")
+        else:
+            outcome = _train(job, root)
+        for stale in folder.parent.glob(f"{folder.name}.*.attempts"):
+            stale.unlink()
+        if shared:
+            return outcome
+        # The outcome goes last, since it marks the run as complete.
+        paths = sorted(filter(Path.is_file, folder.rglob("*")), key=lambda path: path.name == layout.OUTCOME)
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.parent == folder}
+        shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for empty in job.folder.parents:
+                (root / empty).rmdir()
+        return replace(outcome, files=files)
+
+
+def _train(job: Job, root: Path) -> Outcome:
+    folder, began = RunFolder(root / job.folder), time.monotonic()
+    settings = job.trial.settings.replace(seed=job.seed)
+    if settings.upload:
+        settings = settings.replace(upload=f"{settings.upload.rstrip('/')}/{job.folder.as_posix()}")
+    if (registration := job.trial.registration) is not None:
+        gymnasium.registry.setdefault(registration.id, registration)
+    try:
+        if folder.record.exists():
+            objects = {key: value for key in _MAY_HOLD_OBJECTS if (value := getattr(settings, key))}
+            result = resume_run(folder.path, objects, True, _Watch(job, root))
+        else:
+            result = start_run(settings, folder.path, _Watch(job, root))
+        outcome = Outcome(final_return=result.eval_return)
+    except _Pruned:
+        outcome = Outcome(pruned=True)
+    except Interrupted as stop:
+        return Outcome(signal=stop.exit_status - 128)
+    except (Exception, SystemExit) as error:
+        message = str(error) if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
+        return Outcome(error=message, trace=traceback.format_exc())
+    seconds = time.monotonic() - began
+    record = {"seconds": seconds, "pruned": outcome.pruned, "hardware": _hardware(settings.device)}
+    layout.write_json(folder.path / layout.OUTCOME, record)
+    return replace(outcome, seconds=seconds)
+
+
+def _hardware(device: str) -> str:
+    processor = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            processor = model[1]
+    parts = [processor, f"{usable_cores()} cores", f"{psutil.virtual_memory().total / 2**30:.0f} GiB"]
+    if device.startswith("cuda"):
+        parts.append(torch.cuda.get_device_name(device))
+    return ", ".join([*parts, f"{platform.system()} {platform.machine()}"])
