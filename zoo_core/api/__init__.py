@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from zoo_core.api.config import Config, NetworkConfig
+from zoo_core.api.config import ActorCriticConfig, Config, NetworkConfig
 from zoo_core.api.envs import LEARNING_BOUNDARY, EnvFactory, EnvRequest, EnvSource, Episode, Preprocessor, VectorEnv
 from zoo_core.api.errors import InputError, RunError, ZooError, require_memory
 from zoo_core.api.executors import Executor, Published, Workers
@@ -29,6 +29,7 @@ __all__ = [
     "API_VERSION",
     "LEARNING_BOUNDARY",
     "ActionLayout",
+    "ActorCriticConfig",
     "AlgorithmSpec",
     "Collector",
     "Config",

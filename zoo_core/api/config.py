@@ -50,7 +50,7 @@ def _convert(value: Any, annotation: Any) -> Any:
     if origin is typing.Annotated:
         return _convert(value, arguments[0])
     if origin in (typing.Union, types.UnionType):
-        if value is None or (type(None) in arguments and isinstance(value, str) and value.lower() in ("none", "null")):
+        if value is None:
             return None
         return _convert(value, arguments[0]) if len(set(arguments) - {type(None)}) == 1 or int in arguments else value
     if origin is tuple and arguments[-1:] == (...,):
@@ -86,4 +86,20 @@ class NetworkConfig(Config):
     )
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] | None = Field(
         None, description="The non-linearity of the dense layers. Unset, the algorithm and the encoder choose."
+    )
+
+
+class ActorCriticConfig(NetworkConfig):
+    """The settings of `zoo_core.nets.ActorCritic`."""
+
+    recurrent: bool = Field(False, description="Put an LSTM after the encoder, for tasks that need memory.")
+    recurrent_size: int = Field(64, ge=1, le=8192, description="Width of the LSTM.")
+    share_encoder: bool | None = Field(
+        None, description="Whether actor and critic share the encoder and the LSTM. Unset, they do for images."
+    )
+    normalize_observations: bool = Field(
+        True, description="Centre and scale real-valued observations by their running statistics."
+    )
+    initial_log_std: float = Field(
+        -0.5, ge=-10, le=3, description="Log of the first spread of continuous actions, whose range is [-1, 1]."
     )

@@ -17,6 +17,8 @@ class Part:
     name: str
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8"] = "float32"
+    categorical: bool = False
+    """Whether it holds only flags, such as a one-hot code, which need no normalising."""
 
     @property
     def is_image(self) -> bool:

@@ -1,5 +1,6 @@
 """The part of an algorithm that acts, and all that is saved in a policy file."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,3 +40,7 @@ class Policy(nn.Module):
         if layout.continuous:
             noise[..., layout.options :] = rng.standard_normal((steps, rows, layout.continuous))
         return noise
+
+    def evaluation_options(self) -> Sequence[Mapping[str, Any]]:
+        """`reset` options for evaluation episodes to take in turn, such as held-out tasks. All are played."""
+        return ()

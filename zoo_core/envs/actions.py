@@ -21,7 +21,7 @@ class Choices:
         self.width = len(self.sizes)
         if self.sizes.sum(dtype=np.float64) > MAX_OPTIONS:
             raise InputError(
-                f"The action space {space} has more than {MAX_OPTIONS:,} options. Use a Box of floats, or fewer options."
+                f"The action space {space} has over {MAX_OPTIONS:,} options. Use fewer, or a Box of floats."
             )
 
     def decode(self, columns: np.ndarray) -> np.ndarray:

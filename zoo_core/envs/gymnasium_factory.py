@@ -78,15 +78,14 @@ def _require_gymnasium(made: Any) -> gymnasium.Env:
         return made
     if any(base.__module__.partition(".")[0] == "gym" for base in type(made).__mro__):
         raise old_api_error("is written for the old gym package")
-    raise InputError(
-        f"The environment's callable gave a {type(made).__name__}. It must give one instance of a gymnasium.Env subclass."
-    )
+    raise InputError(f"The environment's callable gave a {type(made).__name__}. It must give one gymnasium.Env.")
 
 
 def old_api_error(sign: str) -> InputError:
     return InputError(
         f"The environment {sign}. Port it from the old gym API: subclass gymnasium.Env, make reset(seed=None, "
-        "options=None) return (observation, info), and step() return (observation, reward, terminated, truncated, info)."
+        "options=None) return (observation, info), and step() return "
+        "(observation, reward, terminated, truncated, info)."
     )
 
 

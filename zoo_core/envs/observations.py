@@ -35,7 +35,12 @@ class Leaf:
         elif channel_order(space):
             height, width = space.shape[-3:-1] if self.channels_last else space.shape[-2:]
             shape = (shape[0] // (height * width), height, width)
-        self.part = Part(name_of(path), tuple(map(int, shape)), "uint8" if holds_bytes(space) else "float32")
+        self.part = Part(
+            name_of(path),
+            tuple(map(int, shape)),
+            "uint8" if holds_bytes(space) else "float32",
+            categorical=not isinstance(space, spaces.Box),
+        )
 
     def write(self, out: np.ndarray, observation: Any) -> None:
         for key in self.path:

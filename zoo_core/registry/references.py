@@ -49,7 +49,7 @@ def load(reference: Any) -> Any:
         return reference
     if is_placeholder(reference):
         raise InputError(
-            f"{reference.removeprefix(_PLACEHOLDER)} was a Python object, which is not saved. Pass it again from Python."
+            f"{reference.removeprefix(_PLACEHOLDER)} was a Python object and is not saved. Pass it again from Python."
         )
     source, _, name = reference.rpartition(":")
     if not source or not name:

@@ -1,0 +1,1 @@
+"""Policy gradients: `pg` and `ppo`."""

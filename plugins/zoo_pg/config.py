@@ -1,0 +1,34 @@
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from zoo_core.api import ActorCriticConfig
+
+Schedule = Literal["constant", "linear"]
+KLCoefficient = Annotated[float, Field(ge=0, description="First weight of the KL penalty; 0 switches it off.")]
+
+
+class PPOConfig(ActorCriticConfig):
+    num_envs: int = Field(8, ge=1, description="Environment copies that step together.")
+    rollout_steps: int = Field(128, ge=1, description="Steps of each copy between rounds of learning.")
+    minibatch_size: int = Field(128, ge=1, description="Samples in each update.")
+    epochs: int = Field(10, ge=1, description="Passes over each rollout.")
+    sequence_steps: int = Field(32, ge=1, description="With `recurrent`, the least steps that gradients flow back.")
+    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
+    learning_rate_schedule: Schedule = Field("linear", description="`linear` falls to 0 at the end of the run.")
+    max_grad_norm: float = Field(0.5, gt=0, description="Gradients are scaled down to this norm.")
+    gamma: float = Field(0.99, ge=0, le=1, description="Discount of future rewards.")
+    gae_lambda: float = Field(0.95, ge=0, le=1, description="0 trusts the critic, 1 the rewards that followed.")
+    baseline: bool = Field(True, description="Learn a value baseline. Without one, advantages are plain returns.")
+    clip: float = Field(0.2, gt=0, description="How far the probability ratio may move from 1.")
+    clip_schedule: Schedule = Field("constant", description="`linear` falls to 0 at the end of the run.")
+    kl_coefficient: KLCoefficient = 0.0
+    kl_target: float = Field(0.01, gt=0, description="The KL for each rollout that the penalty's weight adapts to.")
+    entropy_coefficient: float = Field(0.0, ge=0, description="Weight of the entropy bonus.")
+    value_coefficient: float = Field(0.5, ge=0, description="Weight of the value loss.")
+    normalize_advantages: bool = Field(True, description="Give each rollout's advantages mean 0 and deviation 1.")
+    normalize_returns: bool = Field(True, description="Scale rewards by the running spread of the return.")
+
+
+class PGConfig(PPOConfig):
+    kl_coefficient: KLCoefficient = 0.2

@@ -1,0 +1,146 @@
+"""Collect a rollout, estimate advantages, then take a few epochs of clipped (and KL-penalised) steps."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from zoo_core.api import Context, Report, Rollout, Trainer
+from zoo_core.experience import RewardScaler, generalized_advantages, in_blocks, successor_values
+from zoo_core.nets import ActionDistribution, ActorCritic, Adam
+from zoo_pg.batches import Batch, shuffled_sequences, shuffled_steps
+from zoo_pg.config import PPOConfig, Schedule
+from zoo_pg.losses import adapt_kl_coefficient, clipped_surrogate
+
+
+class PolicyGradient(Trainer):
+    config: PPOConfig
+    network: ActorCritic
+    saved = ("network", "optimizer", "collector", "reward_scaler", "rng", "kl_coefficient")
+
+    def __init__(self, config: PPOConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self.network = context.new_policy()
+        self.optimizer = Adam(self.network.parameters(), eps=1e-5, max_grad_norm=config.max_grad_norm)
+        self.collector = context.collector(self.network, config.num_envs)
+        self.reward_scaler = RewardScaler(self.collector.rows, config.gamma)
+        self.rng = context.rng("minibatches")
+        self.kl_coefficient = config.kl_coefficient
+        self.fast_gradient = context.accel.gradient(self.loss, self.optimizer.parameters)
+        self.fast_assess = context.accel.function(self.assess)
+        self.fast_value = context.accel.function(self.network.value)
+        self.fast_diagnose = context.accel.function(self.diagnose)
+
+    def step(self) -> Report:
+        config = self.config
+        rollout = self.collector.collect(config.rollout_steps)
+        batch = self.prepare(rollout)
+        learning_rate = self.scheduled(config.learning_rate, config.learning_rate_schedule)
+        clip = np.float32(self.scheduled(config.clip, config.clip_schedule))
+        kl_coefficient = np.float32(self.kl_coefficient)
+
+        norms = []
+        for _ in range(config.epochs):
+            minibatches = list(self.minibatches(batch))
+            for minibatch in minibatches:
+                self.fast_gradient(clip, kl_coefficient, *minibatch)
+                norms.append(self.optimizer.step(learning_rate))
+
+        # The penalty adapts to the KL over the whole rollout; for the logs alone, one minibatch will do.
+        measured = [self.fast_diagnose(clip, *b) for b in (minibatches if config.kl_coefficient else minibatches[:1])]
+        metrics = {name: float(sum(m[name] for m in measured)) / len(measured) for name in measured[0]}
+        metrics |= {"learning_rate": learning_rate, "gradient_norm": sum(norms) / len(norms)}
+        if config.baseline:
+            metrics["explained_variance"] = 1 - metrics["value_loss"] / max(float(batch.returns.var()), 1e-8)
+        if config.kl_coefficient:
+            self.kl_coefficient = adapt_kl_coefficient(self.kl_coefficient, metrics["kl"], config.kl_target)
+            metrics["kl_coefficient"] = self.kl_coefficient
+        return Report(env_steps=rollout.env_steps, updates=len(norms), episodes=rollout.episodes, metrics=metrics)
+
+    def prepare(self, rollout: Rollout) -> Batch:
+        """Everything that stays fixed during the epochs, one row for each step of each body."""
+        config, active = self.config, rollout.active
+        observations, actions, states = flat(rollout.observations), flat(rollout.actions), flat(rollout.states)
+        masks = None if rollout.masks is None else flat(rollout.masks)
+        if self.network.normalizer.enabled:
+            self.network.normalizer.update(rollout.observations[active])
+
+        # One batched pass here is much cheaper than a critic and a log-probability in every acting step.
+        block = min(active.size, 256 if self.context.spaces.observation.has_images else 1024)
+        log_probs, distributions, values = in_blocks(self.fast_assess, [observations, masks, states, actions], block)
+        if config.baseline:
+            values, gae_lambda = values.reshape(active.shape), config.gae_lambda
+            next_values = successor_values(rollout, values, self.fast_value)
+        else:
+            values, gae_lambda = np.zeros_like(rollout.rewards), 1.0
+            next_values = values
+        rewards = self.reward_scaler(rollout) if config.normalize_returns else rollout.rewards
+        advantages = generalized_advantages(
+            rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, gae_lambda
+        )
+        returns = advantages + values
+        if config.normalize_advantages and active.sum() > 1:
+            advantages = (advantages - advantages[active].mean()) / (advantages[active].std() + 1e-8)
+        return Batch(
+            observations=observations,
+            masks=masks,
+            actions=actions,
+            log_probs=log_probs,
+            distributions=distributions,
+            advantages=flat(advantages),
+            returns=flat(returns),
+            weights=None if active.all() else flat(active / max(active.mean(), 1e-8)).astype(np.float32),
+            states=states if config.recurrent else None,
+            resets=rollout.resets | ~active if config.recurrent else None,
+        )
+
+    def minibatches(self, batch: Batch) -> Iterator[Batch]:
+        if self.config.recurrent:
+            return shuffled_sequences(batch, self.config.minibatch_size, self.rng, self.config.sequence_steps)
+        return shuffled_steps(batch, self.config.minibatch_size, self.rng)
+
+    def scheduled(self, value: float, schedule: Schedule) -> float:
+        return value * (1 - self.context.progress) if schedule == "linear" else value
+
+    def assess(self, observations: Tensor, masks: Tensor | None, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        distribution, values = self.network.assess(observations, masks, states)
+        return distribution.log_prob(actions), distribution.pack(), values
+
+    def loss(self, clip: Tensor, kl_coefficient: Tensor, *columns: Tensor) -> Tensor:
+        config, batch = self.config, Batch(*columns)
+        distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
+        ratio = (distribution.log_prob(batch.actions) - batch.log_probs).exp()
+        losses = clipped_surrogate(ratio, batch.advantages, clip)
+        if config.baseline:
+            losses = losses + config.value_coefficient * (values - batch.returns).square()
+        if config.entropy_coefficient:
+            losses = losses - config.entropy_coefficient * distribution.entropy()
+        if config.kl_coefficient:
+            losses = losses + kl_coefficient * kl_from_old(batch, distribution)
+        return weighted_mean(losses, batch.weights)
+
+    def diagnose(self, clip: Tensor, *columns: Tensor) -> dict[str, Tensor]:
+        batch = Batch(*columns)
+        distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
+        ratio = (distribution.log_prob(batch.actions) - batch.log_probs).exp()
+        figures = {
+            "policy_loss": clipped_surrogate(ratio, batch.advantages, clip),
+            "entropy": distribution.entropy(),
+            "kl": kl_from_old(batch, distribution),
+            "clip_fraction": ((ratio - 1).abs() > clip).float(),
+        }
+        if self.config.baseline:
+            figures["value_loss"] = (values - batch.returns).square()
+        return {name: weighted_mean(figure, batch.weights) for name, figure in figures.items()}
+
+
+def kl_from_old(batch: Batch, distribution: ActionDistribution) -> Tensor:
+    return ActionDistribution.unpack(distribution.layout, batch.distributions).kl(distribution)
+
+
+def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    return (values if weights is None else values * weights).mean()
+
+
+def flat(array: np.ndarray) -> np.ndarray:
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])

@@ -1,0 +1,41 @@
+"""The list of commands."""
+
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from zoo_core.cli import catalogue, evaluate, experiments, train
+
+app = typer.Typer(
+    help="Train, compare and publish reinforcement-learning agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("list")(catalogue.list_pieces)
+app.command("describe")(catalogue.describe)
+app.command("train")(train.train)
+app.command("resume")(train.resume)
+app.command("eval")(evaluate.evaluate)
+app.command("run")(experiments.run)
+app.command("bench")(experiments.bench)
+app.command("report")(experiments.report)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"zoo-core {metadata.version('zoo-core')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="zoo")

@@ -1,0 +1,58 @@
+"""`zoo eval`."""
+
+import statistics
+from typing import Annotated
+
+import typer
+
+from zoo_core.cli.console import Debug, Json, TrustCode, command
+from zoo_core.registry.text import parse_assignments
+
+
+def evaluate(
+    policy: Annotated[str, typer.Argument(metavar="DIR|FILE|URL", help="A run, or one policy file.")],
+    env: Annotated[str | None, typer.Option("--env", metavar="ENV", help="By default, the one it trained on.")] = None,
+    env_args: Annotated[
+        list[str] | None, typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")
+    ] = None,
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many episodes to play.")] = 20,
+    seed: Annotated[int, typer.Option(metavar="S", help="Chooses the episodes.")] = 0,
+    stochastic: Annotated[bool, typer.Option("--stochastic", help="Explore as in training.")] = False,
+    max_steps: Annotated[int | None, typer.Option(metavar="N", help="Cap on an episode; by default the run's.")] = None,
+    trust_code: TrustCode = False,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Play episodes with a saved policy and report its return."""
+    with command(as_json, debug) as output:
+        import zoo_core
+
+        result = zoo_core.evaluate(
+            policy,
+            env,
+            episodes=episodes,
+            seed=seed,
+            env_args=parse_assignments(env_args or (), "--env-arg"),
+            deterministic=not stochastic,
+            max_steps=max_steps,
+            trust_code=trust_code,
+        )
+        returns = result.returns
+        keys = sorted({key for episode in result.episodes for key in episode.info})
+        info = {key: statistics.fmean(e.info[key] for e in result.episodes if key in e.info) for key in keys}
+        output.data = {
+            "mean_return": result.mean_return,
+            "returns": returns,
+            "lengths": result.lengths,
+            "capped": result.capped,
+            "info": info,
+        }
+        lines = [
+            f"Mean return over {len(returns)} episodes: {result.mean_return:,.2f} (deviation "
+            f"{statistics.pstdev(returns):,.2f}, from {min(returns):,.2f} to {max(returns):,.2f})",
+            f"Mean length: {statistics.fmean(result.lengths):,.1f}",
+            *(f"Mean {key}: {value:,.3f}" for key, value in info.items()),
+        ]
+        if result.capped:
+            lines.append(f"{result.capped} episodes were stopped at the step cap; --max-steps raises it.")
+        output.text = "\n".join(lines)

@@ -1,0 +1,64 @@
+"""A live bar on a terminal, and plain lines in a log."""
+
+import os
+import sys
+import time
+from datetime import timedelta
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from zoo_core.runs.monitor import Monitor, RunResult
+
+_LINE_SECONDS = 10.0
+
+
+class TerminalMonitor(Monitor):
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None
+        self._last_line = time.monotonic()
+        self._bar: Progress | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def update(self, status: RunResult) -> None:
+        now = time.monotonic()
+        self._first = self._first or (now, status.env_steps)
+        text = self._describe(status, now - self._first[0], status.env_steps - self._first[1])
+        if sys.stderr.isatty() or self._bar is not None:
+            self._bar = self._bar or _start_bar(status.total_steps)
+            self._bar.update(self._bar.task_ids[0], completed=status.env_steps, description=text, refresh=True)
+        elif status.ended_by or now - self._last_line >= _LINE_SECONDS:
+            self._last_line = now
+            print(f"step {status.env_steps:,} of {status.total_steps:,}  {text}", file=sys.stderr, flush=True)
+
+    def abort(self, signal_number: int) -> None:
+        if self._bar is not None:
+            os.write(2, b"\x1b[?25h\n")  # show the cursor again
+        os._exit(128 + signal_number)
+
+    @staticmethod
+    def _describe(status: RunResult, seconds: float, steps: int) -> str:
+        returns = {"return": status.train_return, "eval": status.eval_return}
+        pieces = [
+            f"{name} {value:,.{1 if abs(value) >= 10 else 2}f}" for name, value in returns.items() if value is not None
+        ]
+        if steps:
+            left = max(0, status.total_steps - status.env_steps) * seconds / steps
+            pieces.append(f"{status.env_steps / status.train_seconds:,.0f} steps/s")
+            pieces += [] if status.ended_by else [f"{timedelta(seconds=round(left))} left"]
+        return "  ".join(pieces)
+
+
+def _start_bar(total: int) -> Progress:
+    columns = (BarColumn(bar_width=16), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
+    bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False)
+    bar.add_task("", total=total)
+    bar.start()
+    return bar

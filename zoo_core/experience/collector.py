@@ -1,0 +1,92 @@
+"""Runs a policy in a vector environment and records what happens."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from zoo_core.accel import Accelerator
+from zoo_core.api import Policy, Rollout, Spaces, Stateful, VectorEnv, require_memory
+
+
+class LocalCollector(Stateful):
+    """A `Collector` that acts in this process. It resets `env`, and closes it when it is closed itself."""
+
+    saved = ("env", "state", "rng")
+
+    def __init__(self, env: VectorEnv, policy: Policy, accel: Accelerator, rng: np.random.Generator) -> None:
+        self.env, self.policy, self.rng = env, policy, rng
+        self.rows = env.rows
+        self.state = np.zeros((env.rows, policy.state_size), np.float32)
+        self._act = accel.function(policy)
+        self._rollout: Rollout | None = None
+        env.reset()
+
+    def collect(self, steps: int) -> Rollout:
+        if self._rollout is None or len(self._rollout.rewards) != steps:
+            self._rollout = empty_rollout(self.env.spaces, steps, self.rows, self.policy.state_size)
+        noise = self.policy.draw_noise(self.rng, steps, self.rows)
+        self.state = fill_rollout(self._rollout, self.env, self._act, self.state, noise)
+        return self._rollout
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.state[self.env.resets] = 0
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def empty_rollout(spaces: Spaces, steps: int, rows: int, state_size: int) -> Rollout:
+    observation, action = spaces.observation, spaces.action
+    # Twice over, since a trainer usually shuffles a copy.
+    needed = 2 * steps * rows * (2 * observation.nbytes + 8 * action.width + 2 * action.options + 8 * state_size + 16)
+    require_memory(needed, f"A rollout of {steps:,} steps in {rows:,} copies", "Lower `rollout_steps` or `num_envs`.")
+
+    def array(dtype: Any, *shape: int) -> np.ndarray:
+        return np.zeros((steps, rows, *shape), dtype)
+
+    return Rollout(
+        observations=array(observation.dtype, *observation.shape),
+        masks=array(bool, action.options) if action.masked else None,
+        active=array(bool),
+        actions=array(action.dtype, action.width),
+        rewards=array(np.float32),
+        successors=array(observation.dtype, *observation.shape),
+        successor_masks=array(bool, action.options) if action.masked else None,
+        terminated=array(bool),
+        truncated=array(bool),
+        resets=array(bool),
+        states=array(np.float32, state_size),
+        successor_states=array(np.float32, state_size),
+        episodes=[],
+        env_steps=0,
+    )
+
+
+def fill_rollout(
+    rollout: Rollout, env: VectorEnv, act: Callable[..., Any], state: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    """Take a step for each slice of `noise`; gives the recurrent state to go on from."""
+    rollout.episodes, rollout.env_steps = [], len(noise) * env.copies
+    recurrent = state.size > 0
+    for t, step_noise in enumerate(noise):
+        rollout.observations[t] = env.observations
+        rollout.active[t] = env.active
+        if rollout.masks is not None:
+            rollout.masks[t] = env.masks
+        actions, next_state = act(env.observations, env.masks, state, step_noise)
+        rollout.episodes += env.step(actions)
+        rollout.actions[t] = actions
+        rollout.rewards[t] = env.rewards
+        rollout.successors[t] = env.successors
+        rollout.terminated[t] = env.terminated
+        rollout.truncated[t] = env.truncated
+        rollout.resets[t] = env.resets
+        if rollout.successor_masks is not None:
+            rollout.successor_masks[t] = env.successor_masks
+        if recurrent:
+            rollout.states[t], rollout.successor_states[t] = state, next_state
+            # An inactive row waits with a cleared state for its next body.
+            state = np.where((env.resets | ~rollout.active[t])[:, None], np.float32(0), next_state)
+    return state

@@ -1,0 +1,92 @@
+"""Advantages and returns. Arrays are [steps, rows]."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from zoo_core.api import Rollout, Stateful
+from zoo_core.nets import Moments
+
+_SUCCESSOR_BLOCK = 32
+_REWARD_CLIP = 10.0
+
+
+def generalized_advantages(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    gamma: float,
+    gae_lambda: float,
+) -> np.ndarray:
+    """GAE. A truncated step bootstraps from its true successor's value, and no sum runs past either kind of end."""
+    errors = rewards + np.float32(gamma) * np.where(terminated, np.float32(0), next_values) - values
+    decay = np.where(terminated | truncated, np.float32(0), np.float32(gamma * gae_lambda))
+    return _sum_backwards(errors, decay)
+
+
+@numba.njit(cache=True)
+def _sum_backwards(terms: np.ndarray, decay: np.ndarray) -> np.ndarray:
+    for t in range(terms.shape[0] - 2, -1, -1):
+        for row in range(terms.shape[1]):
+            terms[t, row] += decay[t, row] * terms[t + 1, row]
+    return terms
+
+
+def successor_values(rollout: Rollout, values: np.ndarray, value_of: Callable[..., np.ndarray]) -> np.ndarray:
+    """The value of each step's true successor.
+
+    Most are the next step's `values`; `value_of(observations, states)` is asked only at cut-offs and the rollout's edge.
+    """
+    result = np.empty_like(values)
+    result[:-1] = values[1:]
+    asked = rollout.truncated.copy()
+    asked[-1] = True
+    block = min(_SUCCESSOR_BLOCK, 2 * values.shape[1])
+    result[asked] = in_blocks(value_of, [rollout.successors[asked], rollout.successor_states[asked]], block)
+    return result
+
+
+def in_blocks(function: Callable[..., Any], arrays: Sequence[np.ndarray | None], block: int) -> Any:
+    """`function(*arrays)`, worked out `block` rows at a time so that memory stays bounded and one trace serves."""
+    total = len(next(array for array in arrays if array is not None))
+    results = []
+    for start in range(0, total, block):
+        rows = slice(start, start + block) if start + block <= total else np.arange(start, start + block) % total
+        results.append(function(*(None if array is None else array[rows] for array in arrays)))
+    if isinstance(results[0], tuple):
+        return tuple(np.concatenate(column)[:total] for column in zip(*results, strict=True))
+    return np.concatenate(results)[:total]
+
+
+class RewardScaler(Stateful):
+    """Divides rewards by the running spread of the discounted return, so that value targets are of order one."""
+
+    saved = ("returns", "moments")
+
+    def __init__(self, rows: int, gamma: float) -> None:
+        self.gamma = gamma
+        self.returns = np.zeros(rows)
+        self.moments = np.zeros(3)
+
+    def __call__(self, rollout: Rollout) -> np.ndarray:
+        """The rollout's rewards, scaled by statistics that include it."""
+        returns = _discount_forwards(rollout.rewards, rollout.terminated | rollout.truncated, self.gamma, self.returns)
+        moments = Moments(*self.moments).merge(Moments.of(returns[rollout.active]))
+        self.moments[:] = moments
+        # Returns that never vary have no spread to divide by; their size stands in for it.
+        spread = max(np.sqrt(moments.variance), abs(moments.mean) / _REWARD_CLIP, 1e-8)
+        return np.clip(rollout.rewards / np.float32(spread), -_REWARD_CLIP, _REWARD_CLIP)
+
+
+@numba.njit(cache=True)
+def _discount_forwards(rewards: np.ndarray, ends: np.ndarray, gamma: float, running: np.ndarray) -> np.ndarray:
+    returns = np.empty(rewards.shape)
+    for t in range(rewards.shape[0]):
+        for row in range(rewards.shape[1]):
+            returns[t, row] = gamma * running[row] + rewards[t, row]
+            running[row] = 0.0 if ends[t, row] else returns[t, row]
+    return returns

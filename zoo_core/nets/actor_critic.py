@@ -1,0 +1,64 @@
+"""A stochastic policy with a value estimate, for any spaces, with or without memory."""
+
+import torch
+from torch import Tensor, nn
+
+from zoo_core.api import ActorCriticConfig, Policy, Spaces
+from zoo_core.nets.distributions import ActionDistribution, ActionHead
+from zoo_core.nets.encoders import linear
+from zoo_core.nets.memory import Memory
+from zoo_core.nets.normalizer import Normalizer
+from zoo_core.nets.torso import Torso
+
+
+class ActorCritic(Policy):
+    """The actor reads the first torso and the critic the last, which are one and the same when shared."""
+
+    def __init__(self, config: ActorCriticConfig, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        layout = spaces.observation
+        shared = layout.has_images if config.share_encoder is None else config.share_encoder
+        torsos = [Torso(layout, config) for _ in range(1 if shared else 2)]
+        memories = [Memory(torso.size, config.recurrent_size) for torso in torsos if config.recurrent]
+        size = config.recurrent_size if config.recurrent else torsos[0].size
+        self.normalizer = Normalizer(layout, config.normalize_observations)
+        self.torsos, self.memories = nn.ModuleList(torsos), nn.ModuleList(memories)
+        self.actor = ActionHead(size, spaces.action, config.initial_log_std)
+        self.critic = linear(size, 1, gain=1.0)
+        self.state_size = sum(memory.state_size for memory in memories)
+
+    def forward(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if self.state_size:
+            features, state = self._features(observations, state)
+        else:
+            features = [self.torsos[0](self.normalizer(observations))]
+        return self.actor(features[0], masks).sample(noise), state
+
+    def assess(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, resets: Tensor | None = None
+    ) -> tuple[ActionDistribution, Tensor]:
+        """The action distribution and the value of each observation, given the state that it was met with.
+
+        With [steps, rows] `resets`, the observations are whole sequences, flattened step-major, and `state` is that of
+        their first step. Gradients then flow through time.
+        """
+        features, _ = self._features(observations, state, resets)
+        return self.actor(features[0], masks), self.critic(features[-1]).squeeze(1)
+
+    def value(self, observations: Tensor, state: Tensor) -> Tensor:
+        return self.critic(self._features(observations, state)[0][-1]).squeeze(1)
+
+    def _features(
+        self, observations: Tensor, state: Tensor, resets: Tensor | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        inputs = self.normalizer(observations)
+        features = [torso(inputs) for torso in self.torsos]
+        if not self.state_size:
+            return features, state
+        inward = list(zip(self.memories, features, state.chunk(len(features), 1), strict=True))
+        if resets is not None:
+            return [memory.unroll(x, part, resets) for memory, x, part in inward], state  # type: ignore[operator]
+        features, states = map(list, zip(*(memory(x, part) for memory, x, part in inward), strict=True))
+        return features, torch.cat(states, 1)

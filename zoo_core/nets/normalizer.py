@@ -1,0 +1,90 @@
+"""Running statistics of observations, kept as buffers so that they travel with the policy."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from zoo_core.api import ObservationLayout
+
+CLIP = 10.0
+_EPSILON = 1e-8
+
+
+class Moments(NamedTuple):
+    """A count, with the mean and the sum of squared deviations of each column. Merging is exact in any grouping."""
+
+    total: float
+    mean: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Moments":
+        if not len(values):
+            return cls(0.0, np.zeros(values.shape[1:]), np.zeros(values.shape[1:]))
+        mean = values.sum(0, dtype=np.float64) / len(values)
+        return cls(float(len(values)), mean, np.square(values - mean).sum(0))
+
+    def merge(self, other: "Moments") -> "Moments":
+        if not other.total:
+            return self
+        total, shift = self.total + other.total, other.mean - self.mean
+        squares = self.squares + other.squares + np.square(shift) * (self.total * other.total / total)
+        return Moments(total, self.mean + shift * (other.total / total), squares)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squares / self.total if self.total else np.ones_like(self.squares)
+
+
+class Normalizer(nn.Module):
+    """Centres, scales and clips the real-valued vector parts. Images, bytes and one-hot codes pass through."""
+
+    statistics: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, layout: ObservationLayout, enabled: bool = True) -> None:
+        super().__init__()
+        self.layout = layout
+        self._columns: dict[str, slice] = {}
+        flags: list[bool] = []
+        for part in layout.parts:
+            if part.dtype == "float32":
+                self._columns[part.name] = slice(len(flags), len(flags) + part.size)
+                flags += [enabled and not part.is_image and not part.categorical] * part.size
+        self.enabled = any(flags)
+        self._flags = np.array(flags if self.enabled else [], bool)
+        self.register_buffer("statistics", torch.zeros(3, len(self._flags), dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(len(self._flags)))
+        self.register_buffer("scale", torch.ones(len(self._flags)))
+
+    def forward(self, observations: Tensor | dict[str, Tensor]) -> Tensor | dict[str, Tensor]:
+        if not self.enabled:
+            return observations
+        if isinstance(observations, Tensor) and self.layout.dtype == "float32" and not self.layout.has_images:
+            return ((observations - self.shift) * self.scale).clamp(-CLIP, CLIP)
+        parts = dict(self.layout.split(observations))
+        for name, columns in self._columns.items():
+            if self._flags[columns.start]:
+                parts[name] = ((parts[name] - self.shift[columns]) * self.scale[columns]).clamp(-CLIP, CLIP)
+        return parts
+
+    def measure(self, observations: np.ndarray) -> Moments:
+        """The moments of a [rows, ...] batch, for `absorb` here or in another process."""
+        flat = np.ascontiguousarray(observations).reshape(len(observations), np.prod(self.layout.shape))
+        return Moments.of(flat.view(np.float32)[:, : len(self._flags)] if self.enabled else flat[:, :0])
+
+    def absorb(self, moments: Moments) -> None:
+        if not self.enabled or not moments.total:
+            return
+        total, mean, squares = self.statistics.cpu().numpy()
+        merged = Moments(float(total[0]), mean, squares).merge(moments)
+        self.statistics.copy_(torch.from_numpy(np.stack([np.full_like(mean, merged.total), *merged[1:]])))
+        self.shift.copy_(torch.from_numpy(np.where(self._flags, merged.mean, 0)))
+        self.scale.copy_(torch.from_numpy(np.where(self._flags, 1 / np.sqrt(merged.variance + _EPSILON), 1)))
+
+    def update(self, observations: np.ndarray) -> None:
+        if self.enabled:
+            self.absorb(self.measure(observations))

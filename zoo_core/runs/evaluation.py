@@ -1,0 +1,88 @@
+"""Plays whole episodes with a fixed policy, on environments of their own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.accel import Accelerator
+from zoo_core.api import EnvSource, Episode, Policy
+from zoo_core.api.seeding import derive_seed, separate_globals
+
+MOST_COPIES = 5
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: tuple[Episode, ...]
+    capped: int
+    """How many episodes were stopped at the step cap."""
+
+    @property
+    def returns(self) -> list[float]:
+        return [episode.score for episode in self.episodes]
+
+    @property
+    def lengths(self) -> list[int]:
+        return [episode.length for episode in self.episodes]
+
+    @property
+    def mean_return(self) -> float:
+        return float(np.mean(self.returns))
+
+
+class Evaluator:
+    """Always plays the same seeded episodes, and leaves the global random state as it found it."""
+
+    def __init__(self, source: EnvSource, accel: Accelerator, seed: int, copies: int, max_steps: int) -> None:
+        with separate_globals(seed):
+            self.env = source.open(range(copies), native=False)
+        self._accel, self._seed, self._max_steps = accel, seed, max_steps
+        self._policy: Policy | None = None
+
+    def run(
+        self,
+        policy: Policy,
+        episodes: int,
+        deterministic: bool = True,
+        each_step: Callable[[], object] = lambda: None,
+    ) -> Evaluation:
+        if self._policy is None:
+            self._policy, self._act = policy.eval(), self._accel.function(policy)
+        else:
+            self._policy.load_state_dict(policy.state_dict())  # in place, so that the trace is used again
+        options = policy.evaluation_options()
+        count, rng = max(episodes, len(options)), np.random.default_rng(self._seed)
+        finished: list[Episode] = []
+        capped = 0
+        with separate_globals(self._seed):
+            for first in range(0, count, self.env.copies):
+                numbers = range(first, min(first + self.env.copies, count))
+                seeds = [derive_seed(self._seed, number) for number in numbers]
+                self.env.play(seeds, [options[number % len(options)] for number in numbers] if options else None)
+                played = self._play_out(policy, None if deterministic else rng, each_step)
+                unfinished = self.env.abandon()
+                finished += sorted(played + unfinished, key=lambda episode: episode.row)
+                capped += len(unfinished)
+        return Evaluation(tuple(finished), capped)
+
+    def close(self) -> None:
+        with separate_globals(self._seed):
+            self.env.close()
+
+    def _play_out(
+        self, policy: Policy, rng: np.random.Generator | None, each_step: Callable[[], object]
+    ) -> list[Episode]:
+        env, played = self.env, []
+        state = np.zeros((env.rows, policy.state_size), np.float32)
+        for _ in range(self._max_steps):
+            each_step()
+            noise = None if rng is None else policy.draw_noise(rng, 1, env.rows)[0]
+            actions, state = self._act(env.observations, env.masks, state, noise)
+            ended = env.step(actions)
+            if state.size:
+                state[env.resets | ~env.active] = 0
+            played += ended
+            if ended and not env.active.any():
+                break
+        return played

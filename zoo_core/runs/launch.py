@@ -1,0 +1,106 @@
+"""Starting a new run, and carrying on a saved one."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from zoo_core.api import InputError
+from zoo_core.runs.checkpoints import Checkpoints
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.loop import Run, Standing
+from zoo_core.runs.monitor import Monitor, RunResult
+from zoo_core.runs.plan import Plan, make_plan
+from zoo_core.runs.policy_file import read_policy
+from zoo_core.runs.settings import RunSettings
+from zoo_core.runs.trust import check_saved
+
+_log = logging.getLogger("zoo")
+
+
+def train(algorithm: Any, env: Any, *, out: str | Path | None = None, **settings: Any) -> RunResult:
+    """Train `algorithm` on `env` in a new run folder. The settings are those of `zoo train`; `config` is `--set`."""
+    return start_run(RunSettings.parse({"algorithm": algorithm, "env": env, **settings}), out, Monitor())
+
+
+def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = False, **changes: Any) -> RunResult:
+    """Carry on from the latest checkpoint. `steps` extends the run; `env=` and the like pass Python objects again."""
+    return resume_run(run_dir, {**changes, **({} if steps is None else {"steps": steps})}, trust_code, Monitor())
+
+
+def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -> RunResult:
+    weights = None
+    if settings.init_from is not None:
+        weights = read_policy(settings.init_from).weights
+        settings = settings.replace(init_from=str(Path(settings.init_from).expanduser().resolve()))
+    plan = make_plan(settings)
+    env_name = (
+        settings.env.rpartition(":")[2] if isinstance(settings.env, str) else getattr(settings.env, "__name__", "env")
+    )
+    folder = RunFolder.claim(out, f"{plan.algorithm.spec.name}-{env_name}")
+    with folder.locked():
+        folder.require_empty()  # again, now that nobody else can be starting here
+        run = Run(plan, folder, monitor)
+        try:
+            with run:
+                run.build(weights)
+                return run.train(_announce(plan, folder, plan.settings.to_data()))
+        except Exception:
+            if not run.standing.steps:
+                folder.discard()
+            raise
+
+
+def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool, monitor: Monitor) -> RunResult:
+    folder = RunFolder(Path(run_dir).expanduser().absolute())
+    saved = folder.read_settings()
+    with folder.locked():
+        state = Checkpoints(folder.checkpoints).load_latest()
+        standing = Standing()
+        if state is not None:
+            standing.load_state_dict(state["standing"])
+        values = {**saved, **changes, "config": {**saved["config"], **changes.get("config", {})}, "preset": "none"}
+        if "steps" in changes and standing.ended_by == "return":
+            values["stop_at_return"] = changes.get("stop_at_return")
+        settings = RunSettings.parse(values)
+        total = settings.steps or 0
+        if total <= standing.steps and total != saved["steps"]:
+            raise InputError(f"The run is already at step {standing.steps:,}. --steps is the new total: give more.")
+        if total <= standing.steps or (standing.ended_by == "return" and settings.stop_at_return is not None):
+            _log.warning(f"The run finished at step {standing.steps:,}; there is nothing to do. --steps extends it.")
+            return standing.result(folder, total)
+
+        inherited = {key: value for key, value in saved.items() if key not in changes}
+        inherited["config"] = {k: v for k, v in saved["config"].items() if k not in changes.get("config", {})}
+        check_saved(inherited, folder.path, trust_code or not folder.downloaded.exists())
+        plan = make_plan(settings)
+        with Run(plan, folder, monitor) as run:
+            run.build(read_policy(settings.init_from).weights if settings.init_from and state is None else None)
+            if state is not None:
+                _restore(run, state)
+                del state  # it may map a large file that is about to be deleted
+            _log.info(f"Resuming at step {standing.steps:,}")
+            return run.train(
+                _announce(plan, folder, plan.settings.to_data() | {"preset": saved["preset"]}, notes=False)
+            )
+
+
+def _restore(run: Run, state: Mapping[str, Any]) -> None:
+    try:
+        run.restore(state)
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise InputError(
+            f"The checkpoint does not fit this run's settings ({type(error).__name__}: {error}). Resume with the "
+            "environment and the settings that it was trained with."
+        ) from error
+
+
+def _announce(plan: Plan, folder: RunFolder, data: dict[str, Any], notes: bool = True) -> dict[str, Any]:
+    settings = plan.settings
+    _log.info(f"Run: {folder.path}")
+    for note in plan.notes if notes else ():
+        _log.info(note)
+    _log.info(
+        f"Workers: {settings.workers} ({data['executor']}), threads: {settings.threads}, device: {settings.device}"
+    )
+    return folder.write_record(data)

@@ -1,0 +1,78 @@
+"""Gathers a run's figures between log lines, and writes `metrics.jsonl`."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from zoo_core.api import Episode, Report, Stateful
+
+RECENT_EPISODES = 100
+
+
+class Tally(Stateful):
+    """Means of everything reported since the last line."""
+
+    saved = ("sums", "recent")
+
+    def __init__(self) -> None:
+        self.sums: dict[str, list[float]] = {}
+        self.recent: list[float] = []
+
+    def add(self, report: Report) -> None:
+        for tag, value in report.metrics.items():
+            self._add(tag if "/" in tag else f"train/{tag}", float(value))
+        if report.episodes:
+            self.add_episodes(report.episodes, "episode", "info")
+            self.recent += [float(episode.score) for episode in report.episodes]
+            del self.recent[:-RECENT_EPISODES]
+
+    def add_episodes(self, episodes: Iterable[Episode], group: str, info_group: str) -> None:
+        for episode in episodes:
+            self._add(f"{group}/return", float(episode.score))
+            self._add(f"{group}/length", float(episode.length))
+            for key, value in episode.info.items():
+                self._add(f"{info_group}/{key}", value)
+
+    def take(self) -> dict[str, float]:
+        means = {tag: total / count for tag, (total, count) in self.sums.items()}
+        self.sums = {}
+        return means
+
+    @property
+    def recent_return(self) -> float | None:
+        return sum(self.recent) / len(self.recent) if self.recent else None
+
+    def _add(self, tag: str, value: float) -> None:
+        if math.isfinite(value):  # JSON has no NaN
+            entry = self.sums.setdefault(tag, [0.0, 0])
+            entry[0] += value
+            entry[1] += 1
+
+
+class MetricsFile:
+    """Opening it drops whatever was written after `step`, so a resumed run repeats no line."""
+
+    def __init__(self, path: Path, step: int) -> None:
+        self._file = path.open("a+b")
+        self._file.seek(0)
+        kept = 0
+        for line in self._file:
+            try:
+                if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+                    break
+            except (ValueError, KeyError, TypeError):
+                pass  # somebody's edit: keep it
+            kept += len(line)
+        self._file.truncate(kept)
+
+    def write(self, step: int, metrics: Mapping[str, float]) -> None:
+        self._file.write(json.dumps({"step": step, **metrics}).encode() + b"\n")
+        self._file.flush()
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,85 @@
+"""Everything that defines a run. `run.json` holds these fields, resolved."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from zoo_core.api import Config
+from zoo_core.registry import references
+from zoo_core.registry.text import split_commas
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+class RunSettings(Config):
+    algorithm: Any = Field(description="A name from `zoo list algorithms`, `file.py:name`, or an `AlgorithmSpec`.")
+    env: Any = Field(description="A Gymnasium id, `module:Id`, `module:callable`, `file.py:callable` or a callable.")
+    steps: PositiveInt | None = Field(None, description="Environment steps to train for; by default the preset's.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Every random stream of the run follows from this.")
+    config: dict[str, Any] = Field({}, description="The algorithm's settings; see `zoo describe`.")
+    preset: str | None = Field(None, description="A preset's name, a file, or `none`. Unset, one that matches.")
+    preprocess: tuple[Any, ...] | None = Field(None, description="The preprocessor chain, innermost first.")
+    env_args: dict[str, Any] = Field({}, description="Keyword arguments for making the environment.")
+    eval_env_args: dict[str, Any] = Field({}, description="Arguments that differ for evaluation.")
+    env_factory: Any = Field(None, description="A name from `zoo list env-factories`.")
+    workers: PositiveInt | None = Field(None, le=10_000, description="Unset, chosen from the measured cost of a step.")
+    executor: Any = Field(None, description="Where workers run: inline, process or ray.")
+    address: str | None = Field(None, description="The Ray cluster to join.")
+    worker_deadline: float | None = Field(None, gt=0, description="Seconds after which a silent worker is replaced.")
+    worker_restarts: int = Field(3, ge=0, description="How often lost workers are replaced before the run fails.")
+    threads: PositiveInt | None = Field(None, le=1024, description="Unset, one for small networks and more for wide.")
+    device: str = Field("cpu", description="Where networks run: cpu, cuda or cuda:N.")
+    accel: bool = Field(True, description="Run traced functions on ONNX Runtime.")
+    eval_every: int | None = Field(None, ge=0, description="Steps between evaluations; 0 for none at all.")
+    eval_episodes: PositiveInt | None = Field(None, le=100_000, description="Episodes in an evaluation; by default 10.")
+    eval_max_steps: PositiveInt | None = Field(None, description="Cap on an evaluation episode; by default 10,000.")
+    checkpoint_every: PositiveInt | None = Field(None, description="Steps between checkpoints, beside the timed ones.")
+    keep_checkpoints: PositiveInt | Literal["all"] = Field(3, description="How many checkpoints to keep, or `all`.")
+    upload: str | None = Field(None, description="An fsspec URL to mirror the run to.")
+    stop_at_return: float | None = Field(None, description="Stop once the evaluation return reaches this.")
+    max_time: float | None = Field(None, gt=0, description="Stop after this long: seconds, or as in 90s, 20m, 1h30m.")
+    init_from: str | None = Field(None, description="A policy file or run folder to take the first weights from.")
+    log_info: tuple[str, ...] = Field((), description="`info` keys to average over the ends of episodes.")
+    render: bool = Field(False, description="Show the policy in a window while it trains.")
+    tensorboard: bool = Field(True, description="Write TensorBoard events.")
+    observers: tuple[Any, ...] = Field((), description="More observers: names, `file.py:name` or objects.")
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], owner: str = "run") -> "RunSettings":
+        values = dict(values)
+        if isinstance(values.get("preprocess"), str):
+            values["preprocess"] = split_commas(values["preprocess"])
+        return super().parse({k: str(v) if isinstance(v, Path) else v for k, v in values.items()}, owner)
+
+    @field_validator("max_time", mode="before")
+    @classmethod
+    def _read_duration(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.fullmatch(r"(\s*\d+(\.\d+)?\s*(s|min|m|h|d))+\s*", value):
+            return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)\s*(s|min|m|h|d)", value))
+        return value
+
+    def replace(self, **changes: Any) -> "RunSettings":
+        return self.model_copy(update=changes)
+
+    def to_data(self) -> dict[str, Any]:
+        return {name: plain(getattr(self, name)) for name in type(self).model_fields}
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON data. File references become absolute, and Python objects become placeholders."""
+    if isinstance(value, Config):
+        value = {name: getattr(value, name) for name in type(value).model_fields}
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value.resolve())
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return references.absolute(value)
+    return references.placeholder(value)

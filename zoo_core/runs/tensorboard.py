@@ -1,0 +1,44 @@
+"""The TensorBoard observer."""
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from zoo_core.api import Observer, RunInfo
+
+_HYPERPARAMETERS = ("algorithm", "env", "seed", "steps", "preset", "preprocess")
+
+
+class TensorBoard(Observer):
+    """Writes each event as it comes, with no thread, so a killed run loses none."""
+
+    def start(self, run: RunInfo) -> None:
+        # Readers take files in the order of their names, and clocks can go back.
+        number = len(list(run.directory.glob("events.out.tfevents.*")))
+        self._writer = RecordWriter((run.directory / f"events.out.tfevents.{number:06d}.zoo").open("ab"))
+        self._write(file_version="brain.Event:2")
+        # START hides earlier events at or above its step. A run's first one is ignored, so a new run writes one too.
+        self._write(step=run.start_step and run.start_step + 1, session_log=SessionLog(status=SessionLog.START))
+        values = {key: run.settings[key] for key in _HYPERPARAMETERS} | dict(run.settings["config"])
+        table = {
+            key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
+            for key, value in values.items()
+        }
+        self._write(step=run.start_step and run.start_step + 1, summary=hparams_pb(table, trial_id=str(run.directory)))
+
+    def record(self, step: int, metrics: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
+        self._write(step=step, summary=Summary(value=values))
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, **fields: Any) -> None:
+        self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._writer.flush()
