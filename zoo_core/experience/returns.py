@@ -39,7 +39,7 @@ def _sum_backwards(terms: np.ndarray, decay: np.ndarray) -> np.ndarray:
 def successor_values(rollout: Rollout, values: np.ndarray, value_of: Callable[..., np.ndarray]) -> np.ndarray:
     """The value of each step's true successor.
 
-    Most are the next step's `values`; `value_of(observations, states)` is asked only at cut-offs and the rollout's edge.
+    Most are the next step's `values`; `value_of(observations, states)` is asked only at cut-offs and at the edge.
     """
     result = np.empty_like(values)
     result[:-1] = values[1:]

@@ -19,7 +19,7 @@ class Algorithm:
         spec = references.find("algorithm", reference)
         if not isinstance(spec, AlgorithmSpec):
             raise InputError(
-                f"{reference!r} is not an algorithm. Give an AlgorithmSpec(name=..., trainer=..., policy=..., config=...)."
+                f"{reference!r} is not an algorithm. Give an AlgorithmSpec of its trainer, policy and config."
             )
         if not isinstance(reference, str):
             return cls(spec, references.placeholder(spec))

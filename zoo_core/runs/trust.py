@@ -20,8 +20,8 @@ def check_saved(saved: Mapping[str, Any], source: object, trusted: bool) -> None
         if not trusted:
             raise InputError(
                 f"{source} names {reference!r} as its {key}, and that is not among the installed plugins. If it is a "
-                f"plugin's, install that. Code that a file names is not imported unasked: {remedy[0].lower()}{remedy[1:]}, "
-                "or add --trust-code."
+                f"plugin's, install that; code that a file names is never imported unasked. {remedy}, or add "
+                "--trust-code."
             )
 
 
