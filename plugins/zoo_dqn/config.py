@@ -21,6 +21,9 @@ class DQNConfig(OffPolicyConfig):
     epsilon_start: float = Field(1.0, ge=0, le=1, description="Chance of a random action at the start.")
     epsilon_end: float = Field(0.02, ge=0, le=1, description="Chance of a random action once it has fallen.")
     epsilon_fraction: float = Field(0.2, gt=0, le=1, description="The part of the run over which epsilon falls.")
+    exploration_hold: int = Field(
+        1, ge=1, description="Steps for which a random action is held, within one round of `train_every` steps."
+    )
     huber_delta: float = Field(1.0, gt=0, description="The TD error beyond which the loss is linear.")
     max_grad_norm: float = Field(10.0, gt=0, description="Gradients are scaled down to this norm.")
     adam_epsilon: float = Field(1e-8, gt=0, description="Added to the denominator of Adam's step.")

@@ -36,16 +36,19 @@ class QPolicy(Policy):
         self.normalizer = Normalizer(spaces.observation, config.normalize_observations)
         self.q = QNetwork(config, spaces)
         self.epsilon = config.epsilon_end
+        self.hold = config.exploration_hold
 
     def forward(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         scores = self.q.scores(self.normalizer(observations))
         if noise is not None:
-            scores = torch.where(noise > 0, noise, scores)
+            scores = torch.where(noise.amax(1, keepdim=True) > 0, noise, scores)
         return best_actions(scores, masks), state
 
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
-        """Random positive scores, which stand in for the network's, in the rows that explore. Zeros in the others."""
-        draws = rng.random((steps, rows, 1 + self.spaces.action.options), np.float32)
-        return (1 - draws[..., 1:]) * (draws[..., :1] < self.epsilon)
+        """Random scores, shifted so that with chance epsilon a row has a positive one. That row acts on them."""
+        options = self.spaces.action.options
+        noise = rng.random((-(-steps // self.hold), rows, options), np.float32)
+        noise -= (1 - self.epsilon) ** (1 / options)
+        return noise if self.hold == 1 else noise[np.arange(steps) // self.hold]

@@ -82,10 +82,9 @@ class TransitionStorage:
             masks = _as_bytes(rollout.masks, bool, count)
             successor_masks = _as_bytes(rollout.successor_masks, bool, count)
         ids, previous_ids = np.empty((steps, rows), np.int64), np.empty((steps, rows), np.int64)
+        pool, users, free, frames, stored_actions, stored_masks = self._arrays.values()
         _add(
-            *self._arrays.values(),
-            self._counts,
-            self._latest,
+            *(pool, users, free, frames, stored_actions, stored_masks, self._counts, self._latest),
             _as_bytes(rollout.observations, observation_dtype, count),
             masks,
             _as_bytes(rollout.actions, action_dtype, count),
