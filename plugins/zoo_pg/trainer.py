@@ -6,7 +6,15 @@ import numpy as np
 from torch import Tensor
 
 from zoo_core.api import Context, Report, Rollout, Trainer
-from zoo_core.experience import RewardScaler, generalized_advantages, in_blocks, successor_values
+from zoo_core.experience import (
+    RewardScaler,
+    flatten_steps,
+    generalized_advantages,
+    in_blocks,
+    sample_weights,
+    successor_values,
+    weighted_mean,
+)
 from zoo_core.nets import ActionDistribution, ActorCritic, Adam
 from zoo_pg.batches import Batch, shuffled_sequences, shuffled_steps
 from zoo_pg.config import PPOConfig, Schedule
@@ -60,8 +68,8 @@ class PolicyGradient(Trainer):
     def prepare(self, rollout: Rollout) -> Batch:
         """Everything that stays fixed during the epochs, one row for each step of each body."""
         config, active = self.config, rollout.active
-        observations, actions, states = flat(rollout.observations), flat(rollout.actions), flat(rollout.states)
-        masks = None if rollout.masks is None else flat(rollout.masks)
+        observations, actions, states = map(flatten_steps, (rollout.observations, rollout.actions, rollout.states))
+        masks = None if rollout.masks is None else flatten_steps(rollout.masks)
         if self.network.normalizer.enabled:
             self.network.normalizer.update(rollout.observations[active])
 
@@ -87,9 +95,9 @@ class PolicyGradient(Trainer):
             actions=actions,
             log_probs=log_probs,
             distributions=distributions,
-            advantages=flat(advantages),
-            returns=flat(returns),
-            weights=None if active.all() else flat(active / max(active.mean(), 1e-8)).astype(np.float32),
+            advantages=flatten_steps(advantages),
+            returns=flatten_steps(returns),
+            weights=sample_weights(active),
             states=states if config.recurrent else None,
             resets=rollout.resets | ~active if config.recurrent else None,
         )
@@ -136,11 +144,3 @@ class PolicyGradient(Trainer):
 
 def kl_from_old(batch: Batch, distribution: ActionDistribution) -> Tensor:
     return ActionDistribution.unpack(distribution.layout, batch.distributions).kl(distribution)
-
-
-def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
-    return (values if weights is None else values * weights).mean()
-
-
-def flat(array: np.ndarray) -> np.ndarray:
-    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])

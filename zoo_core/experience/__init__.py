@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from zoo_core.experience.collector import LocalCollector
 from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
 from zoo_core.experience.returns import RewardScaler, generalized_advantages, in_blocks, successor_values
+from zoo_core.experience.samples import flatten_steps, sample_weights, weighted_mean
 
 if TYPE_CHECKING:
     from zoo_core.experience.n_step import NStepWindows
@@ -23,9 +24,12 @@ __all__ = [
     "RewardScaler",
     "SumTree",
     "TransitionStorage",
+    "flatten_steps",
     "generalized_advantages",
     "in_blocks",
+    "sample_weights",
     "successor_values",
+    "weighted_mean",
 ]
 
 # These load numba, which an algorithm without replay should not wait for.

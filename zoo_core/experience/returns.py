@@ -71,11 +71,14 @@ class RewardScaler(Stateful):
         self.gamma = gamma
         self.returns = np.zeros(rows)
         self.moments = np.zeros(3)
+        self.latest = Moments(*self.moments)
+        """What the last rollout added to `moments`, for merging with those of other workers."""
 
     def __call__(self, rollout: Rollout) -> np.ndarray:
         """The rollout's rewards, scaled by statistics that include it."""
         returns = _discount_forwards(rollout.rewards, rollout.terminated | rollout.truncated, self.gamma, self.returns)
-        moments = Moments(*self.moments).merge(Moments.of(returns[rollout.active]))
+        self.latest = Moments.of(returns[rollout.active])
+        moments = Moments(*self.moments).merge(self.latest)
         self.moments[:] = moments
         # Returns that never vary have no spread to divide by; their size stands in for it.
         spread = max(np.sqrt(moments.variance), abs(moments.mean) / _REWARD_CLIP, 1e-8)
