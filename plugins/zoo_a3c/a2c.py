@@ -1,0 +1,28 @@
+"""Collect a short rollout in every copy, then take one step along its gradient."""
+
+from zoo_a3c.config import A2CConfig
+from zoo_a3c.learner import Learner
+from zoo_core.api import Context, Report, Trainer
+from zoo_core.nets import ActorCritic, Adam
+
+
+class A2C(Trainer):
+    config: A2CConfig
+    network: ActorCritic
+    saved = ("network", "optimizer", "collector", "learner")
+
+    def __init__(self, config: A2CConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self.network = context.new_policy()
+        self.collector = context.collector(self.network, config.num_envs)
+        self.optimizer = Adam(self.network.parameters(), eps=1e-5, max_grad_norm=config.max_grad_norm)
+        self.learner = Learner(config, self.network, self.optimizer.parameters, context.accel, self.collector.rows)
+
+    def step(self) -> Report:
+        rollout = self.collector.collect(self.config.rollout_steps)
+        metrics = self.learner.fill_gradients(rollout)
+        metrics["learning_rate"] = learning_rate = self.config.learning_rate_at(self.context.progress)
+        metrics["gradient_norm"] = self.optimizer.step(learning_rate)
+        if self.network.normalizer.enabled:
+            self.network.normalizer.update(rollout.observations[rollout.active])
+        return Report(env_steps=rollout.env_steps, updates=1, episodes=rollout.episodes, metrics=metrics)

@@ -1,0 +1,29 @@
+from typing import Literal
+
+from pydantic import Field
+
+from zoo_core.api import ActorCriticConfig
+
+
+class A2CConfig(ActorCriticConfig):
+    num_envs: int = Field(8, ge=1, description="Environment copies that step together.")
+    rollout_steps: int = Field(5, ge=1, description="Steps of each copy that go into one gradient.")
+    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size at the start of the run.")
+    learning_rate_schedule: Literal["constant", "linear"] = Field(
+        "linear", description="`linear` falls to 0 at the end of the run."
+    )
+    max_grad_norm: float = Field(0.5, gt=0, description="Each gradient is scaled down to this norm.")
+    gamma: float = Field(0.99, ge=0, le=1, description="Discount of future rewards.")
+    gae_lambda: float = Field(1.0, ge=0, le=1, description="0 gives one-step targets, 1 plain n-step returns.")
+    entropy_coefficient: float = Field(0.001, ge=0, description="Weight of the entropy bonus.")
+    value_coefficient: float = Field(0.5, ge=0, description="Weight of the critic's squared error.")
+    normalize_returns: bool = Field(True, description="Scale rewards by the running spread of the return.")
+
+    def learning_rate_at(self, progress: float) -> float:
+        return self.learning_rate * (1 - progress if self.learning_rate_schedule == "linear" else 1)
+
+
+class A3CConfig(A2CConfig):
+    num_envs: int = Field(4, ge=1, description="Environment copies in each worker.")
+    rollout_steps: int = Field(20, ge=1, description="Steps of each copy in a chunk, which gives one gradient.")
+    recurrent: bool = Field(True, description="Put an LSTM after the encoder. Without it, training is faster.")

@@ -1,0 +1,76 @@
+"""The gradient of one rollout, which is all that A2C and an A3C worker have to compute."""
+
+import torch
+from torch import Tensor
+
+from zoo_a3c.config import A2CConfig
+from zoo_core.accel import Accelerator, FlatParameters
+from zoo_core.api import Rollout, Stateful
+from zoo_core.experience import (
+    RewardScaler,
+    flatten_steps,
+    generalized_advantages,
+    sample_weights,
+    successor_values,
+    weighted_mean,
+)
+from zoo_core.nets import ActorCritic
+
+_FIGURES = ("policy_loss", "value_loss", "entropy")
+
+
+class Learner(Stateful):
+    saved = ("reward_scaler",)
+
+    def __init__(
+        self, config: A2CConfig, network: ActorCritic, parameters: FlatParameters, accel: Accelerator, rows: int
+    ) -> None:
+        self.config, self.network = config, network
+        self.reward_scaler = RewardScaler(rows, config.gamma)
+        self.fast_value = accel.function(network.value)
+        self.fast_gradient = accel.gradient(self.loss, parameters)
+
+    def fill_gradients(self, rollout: Rollout) -> dict[str, float]:
+        """Write the gradient into the flat parameters; gives the terms of the loss.
+
+        The network, its normaliser included, must still be the one that acted.
+        """
+        config, active = self.config, rollout.active
+        observations = flatten_steps(rollout.observations)
+        values = self.fast_value(observations, flatten_steps(rollout.states)).reshape(active.shape)
+        next_values = successor_values(rollout, values, self.fast_value)
+        rewards = self.reward_scaler(rollout) if config.normalize_returns else rollout.rewards
+        advantages = generalized_advantages(
+            rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, config.gae_lambda
+        )
+        _, figures = self.fast_gradient(
+            observations,
+            None if rollout.masks is None else flatten_steps(rollout.masks),
+            rollout.states[0] if config.recurrent else None,
+            rollout.resets | ~active if config.recurrent else None,
+            flatten_steps(rollout.actions),
+            advantages.ravel(),
+            (advantages + values).ravel(),
+            sample_weights(active),
+        )
+        return dict(zip(_FIGURES, figures.tolist(), strict=True))
+
+    def loss(
+        self,
+        observations: Tensor,
+        masks: Tensor | None,
+        first_states: Tensor,
+        resets: Tensor | None,
+        actions: Tensor,
+        advantages: Tensor,
+        returns: Tensor,
+        weights: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        distribution, values = self.network.assess(observations, masks, first_states, resets)
+        policy_loss = -weighted_mean(distribution.log_prob(actions) * advantages, weights)
+        value_loss = weighted_mean((values - returns).square(), weights)
+        entropy = weighted_mean(distribution.entropy(), weights)
+        loss = policy_loss + self.config.value_coefficient * value_loss
+        if self.config.entropy_coefficient:
+            loss = loss - self.config.entropy_coefficient * entropy
+        return loss, torch.stack([policy_loss, value_loss, entropy])
