@@ -1,4 +1,6 @@
+import os
 import threading
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -7,8 +9,10 @@ from safetensors.numpy import load_file
 
 import zoo_core
 from executors.toy_envs import Walk, costing, source_of
-from zoo_core.api import InputError
+from zoo_core.api import InputError, Observer, RunError
+from zoo_core.envs.parallel import ParallelVectorEnv
 from zoo_core.executors.inline import InlineExecutor
+from zoo_core.executors.process import ProcessExecutor
 from zoo_core.runs import placement
 from zoo_core.runs.algorithms import Algorithm
 from zoo_core.runs.settings import RunSettings
@@ -73,13 +77,46 @@ class Faraway(InlineExecutor):
     remote = True
 
 
-def test_ppo_learns_the_same_weights_wherever_its_environments_step(tmp_path):
-    def weights(name, **settings):
-        config = {"num_envs": 5, "rollout_steps": 16, "minibatch_size": 40, "epochs": 1, "recurrent": False}
-        common = {"steps": 320, "config": config, "eval_every": 0, "tensorboard": False, "accel": False}
-        zoo_core.train("ppo", Walk, out=tmp_path / name, **common, **settings)
-        return load_file(tmp_path / name / "policy.safetensors")
+def weights(out, env=Walk, **settings):
+    config = {"num_envs": 5, "rollout_steps": 16, "minibatch_size": 40, "epochs": 1}
+    zoo_core.train(
+        "ppo", env, out=out, steps=320, config=config, eval_every=0, tensorboard=False, accel=False, **settings
+    )
+    return load_file(out / "policy.safetensors")
 
-    alone = weights("alone", workers=1)
-    np.testing.assert_equal(weights("processes", workers=3), alone)
-    np.testing.assert_equal(weights("remote", workers=2, executor=Faraway), alone)
+
+def test_ppo_learns_the_same_weights_wherever_its_environments_step(tmp_path):
+    alone = weights(tmp_path / "alone", workers=1)
+    np.testing.assert_equal(weights(tmp_path / "processes", workers=3), alone)
+    np.testing.assert_equal(weights(tmp_path / "remote", workers=2, executor=Faraway), alone)
+
+
+def test_a_run_whose_worker_fails_resumes_to_the_weights_of_an_unbroken_one(tmp_path):
+    trigger = tmp_path / "trigger"
+    env = partial(Walk, str(trigger), os.getpid())
+
+    class Saboteur(Observer):
+        def checkpoint(self, step):
+            trigger.write_text("nan")
+
+    with pytest.raises(RunError, match="Environment copy 2"):
+        weights(tmp_path / "broken", env, workers=2, checkpoint_every=160, observers=[Saboteur()])
+    trigger.unlink(missing_ok=True)
+    assert list((tmp_path / "broken" / "checkpoints").iterdir())
+    zoo_core.resume(tmp_path / "broken", env=env, observers=[], workers=3)
+    resumed = load_file(tmp_path / "broken" / "policy.safetensors")
+    np.testing.assert_equal(resumed, weights(tmp_path / "unbroken", workers=1))
+
+
+def test_global_randomness_differs_between_workers_and_repeats_between_runs():
+    def first_observations():
+        np.random.seed(0)
+        with closing(ProcessExecutor()) as executor:
+            env = ParallelVectorEnv(source, 3, executor, 3)
+            env.reset()
+            return env.observations[:, 0].tolist()
+
+    source = source_of(Gambler)
+    first = first_observations()
+    assert len(set(first)) == 3
+    assert first_observations() == first
