@@ -3,6 +3,7 @@
 from zoo_core.api import EncoderSpec, EnvFactorySpec, ExecutorSpec, ObserverSpec, PreprocessorSpec, hookimpl
 
 API_VERSION = 1
+_ATARI_IDS = ("ALE/*", "*-v0", "*-v4")
 
 
 def _preprocessor(name: str, target: str, summary: str) -> PreprocessorSpec:
@@ -26,6 +27,24 @@ def zoo_preprocessors() -> list[PreprocessorSpec]:
             rule="zoo_core.preprocessors.image:has_large_image",
             matches="an image larger than 96 pixels a side",
         ),
+        PreprocessorSpec(
+            name="atari",
+            summary="The standard Atari pipeline: frames skipped, grey, 84x84 and stacked",
+            target="zoo_core.preprocessors.atari:Atari",
+            ids=_ATARI_IDS,
+            rule="zoo_core.preprocessors.atari:shows_screen",
+            matches="an Atari game that shows its screen",
+        ),
+        _preprocessor("atari-pixel", "atari:AtariPixel", "The Atari pipeline, cropped and halved to 80x80 in colour"),
+        PreprocessorSpec(
+            name="atari-ram",
+            summary="The Atari pipeline on the console's 128 bytes of memory",
+            target="zoo_core.preprocessors.atari:AtariRam",
+            ids=_ATARI_IDS,
+            rule="zoo_core.preprocessors.atari:shows_ram",
+            matches="an Atari game with obs_type=ram",
+        ),
+        _preprocessor("point-episodes", "atari:PointEpisodes", "A scored point ends the episode for learning only"),
     ]
 
 
@@ -42,6 +61,12 @@ def zoo_env_factories() -> list[EnvFactorySpec]:
             summary="EnvPool's C++ versions of Gymnasium's own environments; a resume begins new episodes",
             target="zoo_core.envs.envpool:EnvPoolFactory",
         ),
+        EnvFactorySpec(
+            name="ale",
+            summary="ale-py's own batch of Atari games; a resume begins new episodes",
+            target="zoo_core.envs.ale:AleFactory",
+            rule="zoo_core.envs.ale:suits",
+        ),
     ]
 
 
@@ -52,6 +77,7 @@ def zoo_encoders() -> list[EncoderSpec]:
         "mlp": "Dense layers on everything, flattened",
         "nature-cnn": "Convolutions of 32, 64 and 64 channels, then 512 units",
         "small-cnn": "Convolutions of 16 and 32 channels, then 256 units; suits CPUs",
+        "motion-cnn": "A small CNN for stacked frames that sees what moves, and only the edges of what does not",
     }
     return [
         EncoderSpec(name=name, summary=summary, target=f"zoo_core.nets.encoders:{name.replace('-', '_')}")

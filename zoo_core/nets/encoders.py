@@ -12,6 +12,7 @@ Convs = Sequence[tuple[int, int, int]]
 NATURE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_CONVS = ((16, 8, 4), (32, 4, 2))
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+_MOTION_GAIN = 8.0
 _BYTES_A_WEIGHT = 20  # the weight, its gradient, two moments and a snapshot
 
 
@@ -67,6 +68,24 @@ class Convolutions(nn.Module):
         return self.dense(self.layers(images).permute(0, 2, 3, 1))  # flattening in memory order needs no copy
 
 
+class MotionFilter(nn.Conv2d):
+    """A first convolution that is blind to plain background and stresses what changes between stacked frames.
+
+    A small moving object is otherwise lost beside a large still picture. Filtering the kernels costs nothing for each
+    image, unlike filtering the frames.
+    """
+
+    def __init__(self, plain: nn.Conv2d, frames: int) -> None:
+        super().__init__(plain.in_channels, plain.out_channels, plain.kernel_size[0], plain.stride[0])
+        self.weight, self.bias, self.frames = plain.weight, plain.bias, frames
+
+    def forward(self, images: Tensor) -> Tensor:
+        kernels = self.weight.unflatten(1, (self.frames, -1))
+        still = kernels.mean(1, keepdim=True)
+        kernels = _MOTION_GAIN * (kernels - still) + (still - still.mean((3, 4), keepdim=True))
+        return nn.functional.conv2d(images, kernels.flatten(1, 2), self.bias, self.stride)
+
+
 class PerPart(nn.Module):
     """An encoder for each part, and one layer that mixes what they find."""
 
@@ -96,6 +115,14 @@ def nature_cnn(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
 
 def small_cnn(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
     return _with_images(layout, config, SMALL_CONVS, 256)
+
+
+def motion_cnn(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
+    encoder = _with_images(layout, config, None, 128)
+    if layout.frames == 1 or not isinstance(encoder, Convolutions):
+        raise InputError("The encoder 'motion-cnn' needs stacked frames of one image. Add frame-stack to --preprocess.")
+    encoder.layers[0] = MotionFilter(encoder.layers[0], layout.frames)  # type: ignore[arg-type]
+    return encoder
 
 
 def _with_images(layout: ObservationLayout, config: NetworkConfig, convs: Convs | None, width: int) -> nn.Module:
