@@ -1,0 +1,1 @@
+"""Evolution strategies: `es`. A strategy of your own starts from `zoo_es.strategies`."""

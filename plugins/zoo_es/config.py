@@ -1,0 +1,54 @@
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from zoo_core.api import NetworkConfig
+from zoo_es.tasks import anchored, is_function
+
+
+class EvolvedPolicyConfig(NetworkConfig):
+    """What `EvolvedPolicy` reads."""
+
+    normalize_observations: bool = Field(
+        True, description="Centre and scale real-valued observations by their running statistics."
+    )
+    action_noise: float = Field(
+        0.0, ge=0, description="In training, the spread added to real actions and the temperature of choices."
+    )
+    eval_tasks: Any = Field(None, description="A folder, glob or list of tasks held out for evaluation.")
+
+    @field_validator("eval_tasks")
+    @classmethod
+    def _anchor_eval_tasks(cls, value: Any) -> Any:
+        if is_function(value):
+            raise ValueError("evaluation always plays the same tasks, so it cannot draw them from a function")
+        return anchored(value)
+
+
+class ESConfig(EvolvedPolicyConfig):
+    strategy: Any = Field(
+        "openai", description="`openai`, `ars`, `snes`, `file.py:name`, or from Python a `Strategy` class."
+    )
+    population: int = Field(64, ge=2, le=1_000_000, description="Members in a generation; even, for mirrored pairs.")
+    episodes: int = Field(1, ge=1, le=10_000, description="Episodes that each member plays on each task.")
+    sigma: float | None = Field(
+        None, gt=0, description="Spread of the weights. Unset, 0.02 for openai, 0.05 for ars and 0.1 for snes."
+    )
+    learning_rate: float | None = Field(
+        None, gt=0, description="Step size of the mean. Unset, 0.01 for openai, 0.02 for ars and 1 for snes."
+    )
+    weight_decay: float = Field(0.005, ge=0, description="For openai, the weight of the L2 penalty.")
+    top_fraction: float = Field(0.5, gt=0, le=1, description="For ars, the share of the pairs that move the mean.")
+    sigma_learning_rate: float | None = Field(
+        None, ge=0, description="For snes, the step size of the spreads. Unset, it follows the number of weights."
+    )
+    noise_size: int = Field(2**22, ge=1, description="Numbers in the noise table; at least twice the weights are made.")
+    num_envs: int = Field(128, ge=1, description="The most episodes that a worker plays at once.")
+    max_episode_steps: int = Field(10_000, ge=1, description="A training episode is stopped after this many steps.")
+    tasks: Any = Field(None, description="A folder, glob or list of tasks, or a function (rng, count) that draws them.")
+    tasks_per_generation: int = Field(4, ge=1, le=100_000, description="Tasks that every member is scored on.")
+
+    @field_validator("tasks")
+    @classmethod
+    def _anchor_tasks(cls, value: Any) -> Any:
+        return anchored(value)

@@ -1,0 +1,18 @@
+from zoo_core.api import AlgorithmSpec, Supports, hookimpl
+
+API_VERSION = 1
+
+
+@hookimpl
+def zoo_algorithms() -> list[AlgorithmSpec]:
+    return [
+        AlgorithmSpec(
+            name="es",
+            summary="Evolution strategies (openai, ars, snes or your own), with task sets",
+            trainer="zoo_es.trainer:Evolution",
+            policy="zoo_es.policy:EvolvedPolicy",
+            config="zoo_es.config:ESConfig",
+            supports=Supports(masks=True),
+            presets="zoo_es:presets/es.toml",
+        )
+    ]

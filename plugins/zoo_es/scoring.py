@@ -1,0 +1,111 @@
+"""A worker: plays its share of a generation. It keeps nothing between calls, so a replacement gives the same."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zoo_core.api import EnvSource, Episode, Published
+from zoo_es.batched import BatchedPolicy
+from zoo_es.kernels import add_moments
+from zoo_es.noise import NoiseTable, Perturbations
+from zoo_es.policy import EvolvedPolicy
+from zoo_es.strategies import Population
+
+_NOISE_STEPS = 32
+
+
+class Trials(NamedTuple):
+    """The episodes that every member of a generation plays, and the normaliser that it plays them with."""
+
+    seeds: list[int]
+    options: list[dict[str, Any] | None]
+    shift: np.ndarray
+    scale: np.ndarray
+
+
+class Outcomes(NamedTuple):
+    """One entry for each game, which is a member on a trial. Sums are left to the driver, to be made in one order."""
+
+    returns: np.ndarray
+    """Of the rewards after preprocessing."""
+    steps: np.ndarray
+    moments: np.ndarray
+    """[games, 2, columns] the means and squared deviations of the observations."""
+    capped: np.ndarray
+    episodes: list[Episode]
+
+    @classmethod
+    def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+        arrays = [np.concatenate(column) for column in zip(*(part[:-1] for part in parts), strict=True)]
+        return cls._make([*arrays, [episode for part in parts for episode in part.episodes]])
+
+
+class Scorer:
+    def __init__(
+        self, envs: EnvSource, indices: range, policy: EvolvedPolicy, noise: Published, max_steps: int
+    ) -> None:
+        self.batched = BatchedPolicy(policy)
+        self.noise = NoiseTable(noise.get(), len(policy.vector()))
+        self.max_steps = max_steps
+        self.env = envs.open(indices, native=False)
+        self._bodies = self.env.rows // self.env.copies
+        self._actions = np.zeros((self.env.rows, envs.spaces.action.width), envs.spaces.action.dtype)
+        # Loads the kernels, so that the first generation's time is that of a generation.
+        self._act_on(np.zeros(1, np.int64), policy.vector()[None], np.zeros(1, np.int64), None)
+
+    def score(self, population: Population, trials: Trials) -> Outcomes:
+        """Every member on every trial, member by member."""
+        self.batched.normalize_by(trials.shift, trials.scale)
+        games = np.arange(len(population) * len(trials.seeds))
+        parts = []
+        for batch in np.array_split(games, -(-len(games) // self.env.copies)):
+            members, numbers = np.divmod(batch, len(trials.seeds))
+            chosen = population[members[0] : members[-1] + 1]
+            weights = (
+                chosen.weights(self.noise)
+                if isinstance(chosen, Perturbations)
+                else np.array(chosen, np.float32, order="C")
+            )
+            parts.append(self._play(weights, members - members[0], numbers, trials))
+        return Outcomes.join(parts)
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _play(self, weights: np.ndarray, members: np.ndarray, numbers: np.ndarray, trials: Trials) -> Outcomes:
+        env, count = self.env, len(members)
+        game_of, body_of = np.divmod(np.arange(count * self._bodies), self._bodies)
+        member_of, stream_of = members[game_of], numbers[game_of] * self._bodies + body_of
+        returns, steps = np.zeros(env.rows), np.zeros(count, np.int64)
+        moments = np.zeros((count, 2, len(trials.shift)))
+        noise = self._action_noise(trials) if self.batched.policy.action_noise else None
+        floats = env.observations.reshape(env.rows, -1)[:, : 0 if not trials.shift.size else None]
+        floats = floats.view(np.float32) if floats.size else np.zeros((env.rows, 0), np.float32)
+
+        episodes: list[Episode] = []
+        env.play([trials.seeds[number] for number in numbers], [trials.options[number] for number in numbers])
+        for _ in range(self.max_steps):
+            live = env.active.nonzero()[0]
+            if not len(live):
+                break
+            add_moments(floats.take(live, 0), game_of[live], steps, moments)
+            self._act_on(live, weights, member_of[live], None if noise is None else next(noise)[stream_of[live]])
+            episodes += env.step(self._actions)
+            returns[live] += env.rewards[live]
+
+        unfinished = env.abandon()
+        capped = np.zeros(count, bool)
+        capped[[game_of[episode.row] for episode in unfinished]] = True
+        episodes = sorted(episodes + unfinished, key=lambda episode: episode.row)
+        return Outcomes(returns.reshape(-1, self._bodies)[:count].sum(1), steps, moments, capped, episodes)
+
+    def _act_on(self, rows: np.ndarray, weights: np.ndarray, members: np.ndarray, noise: np.ndarray | None) -> None:
+        masks = None if self.env.masks is None else self.env.masks.take(rows, 0)
+        self._actions[rows] = self.batched.act(weights, members, self.env.observations.take(rows, 0), masks, noise)
+
+    def _action_noise(self, trials: Trials) -> Iterator[np.ndarray]:
+        """For each step, a row for each trial. Members share it, so that luck does not rank them."""
+        rng = np.random.default_rng([*trials.seeds, 1])  # not the stream that an environment makes of its seed
+        while True:
+            yield from self.batched.policy.draw_noise(rng, _NOISE_STEPS, len(trials.seeds) * self._bodies)

@@ -1,0 +1,118 @@
+"""A generation: the strategy samples, the workers score every member on the same episodes, the strategy evolves."""
+
+import copy
+import functools
+import itertools
+import logging
+
+import numpy as np
+
+from zoo_core.api import Context, InputError, Report, RunError, Trainer, require_memory
+from zoo_core.api.errors import unknown
+from zoo_core.nets import Moments
+from zoo_es.config import ESConfig
+from zoo_es.noise import NoiseTable, Perturbations
+from zoo_es.policy import EvolvedPolicy
+from zoo_es.scoring import Outcomes, Scorer, Trials
+from zoo_es.strategies import BUILT_IN, Population, Strategy
+from zoo_es.tasks import training_draw
+
+_log = logging.getLogger("zoo")
+_LEAST_BYTES_A_COPY = 10_000
+_LEAST_BYTES_A_GAME = 400
+
+
+class Evolution(Trainer):
+    config: ESConfig
+    network: EvolvedPolicy
+    saved = ("network", "strategy", "population_rng", "trial_rng")
+
+    def __init__(self, config: ESConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self.network = context.new_policy()
+        mean = self.network.vector()
+        self.draw_tasks = training_draw(config.tasks, config.eval_tasks, context.load)
+        noise = NoiseTable.generate(context.rng("noise table"), config.noise_size, len(mean))
+        self.strategy = self.strategy_class()(config, mean, noise)
+        self.population_rng, self.trial_rng = context.rng("populations"), context.rng("trials")
+        self.warned_of_cap = False
+
+        workers = min(context.workers, config.population)
+        trials = config.episodes * (1 if config.tasks is None else config.tasks_per_generation)
+        copies = min(config.num_envs, -(-config.population // workers) * trials)
+        require_memory(
+            copies * (_LEAST_BYTES_A_COPY + mean.nbytes) + config.population * trials * _LEAST_BYTES_A_GAME,
+            "A generation",
+            "Lower `num_envs`, `population` or `episodes`.",
+        )
+        shared = (copy.deepcopy(self.network).cpu(), context.publish(noise.values), config.max_episode_steps)
+        shares = [range(index * copies, (index + 1) * copies) for index in range(workers)]
+        self.workers = context.start_workers([functools.partial(Scorer, context.envs, s, *shared) for s in shares])
+
+    def step(self) -> Report:
+        population = self.strategy.sample(self.population_rng)
+        outcomes = self.score(population, self.draw_trials())
+        fitnesses = outcomes.returns.reshape(len(population), -1).mean(1)
+        before = np.array(self.strategy.mean)
+        figures = self.strategy.evolve(population, fitnesses)
+
+        mean = np.array(self.strategy.mean, np.float32)
+        if not np.isfinite(mean).all():
+            raise RunError("The weights are no longer finite, so training has diverged. Lower `learning_rate`.")
+        self.network.set_vector(mean)
+        if self.network.normalizer.enabled:
+            games = zip(outcomes.steps.tolist(), outcomes.moments, strict=True)
+            self.network.normalizer.absorb(functools.reduce(Moments.merge, (Moments(n, *m) for n, m in games)))
+
+        capped = int(outcomes.capped.sum())
+        if capped and not self.warned_of_cap:
+            self.warned_of_cap = True
+            _log.warning(
+                f"{capped} training episodes were stopped at {self.config.max_episode_steps:,} steps and scored as "
+                "they stood. Raise `max_episode_steps` to let them go on."
+            )
+        metrics = {
+            "fitness_mean": fitnesses.mean(),
+            "fitness_best": fitnesses.max(),
+            "fitness_std": fitnesses.std(),
+            "weight_norm": np.sqrt(np.square(mean).sum()),
+            "update_norm": np.sqrt(np.square(mean - before).sum()),
+            "capped": capped,
+            **(figures or {}),
+        }
+        return Report(env_steps=int(outcomes.steps.sum()), updates=1, episodes=outcomes.episodes, metrics=metrics)
+
+    def draw_trials(self) -> Trials:
+        config, normalizer = self.config, self.network.normalizer
+        options: list[dict[str, object] | None] = [None]
+        if self.draw_tasks is not None:
+            options = [{"task": task} for task in self.draw_tasks(self.trial_rng, config.tasks_per_generation)]
+        options *= config.episodes
+        seeds = self.trial_rng.integers(2**31, size=len(options)).tolist()
+        return Trials(seeds, options, normalizer.shift.numpy(force=True), normalizer.scale.numpy(force=True))
+
+    def score(self, population: Population, trials: Trials) -> Outcomes:
+        width, shape = self.strategy.noise.width, getattr(population, "shape", ())
+        if not (isinstance(population, Perturbations) or shape[1:] == (width,)) or not len(population):
+            raise InputError(
+                f"The strategy's sample() gave a {type(population).__name__} of shape {shape}. "
+                f"Return Perturbations, or an array of shape (members, {width})."
+            )
+        busy = min(len(self.workers), len(population))
+        edges = [len(population) * index // busy for index in range(busy + 1)]
+        for index, (start, stop) in enumerate(itertools.pairwise(edges)):
+            self.workers.send(index, "score", population[start:stop], trials)
+        return Outcomes.join([self.workers.receive(index)[1] for index in range(busy)])
+
+    def strategy_class(self) -> type[Strategy]:
+        name = self.config.strategy
+        if isinstance(name, str) and name.isidentifier():
+            if name not in BUILT_IN:
+                raise unknown("strategy", name, BUILT_IN, f"Choose {', '.join(BUILT_IN)} or file.py:name.")
+            return BUILT_IN[name]
+        found = self.context.load(name)
+        if not (isinstance(found, type) and issubclass(found, Strategy)):
+            raise InputError(f"{name!r} is not a strategy class. Subclass zoo_es.strategies.Strategy.")
+        if missing := sorted(found.__abstractmethods__):
+            raise InputError(f"The strategy {found.__name__} is incomplete. Define {' and '.join(missing)}.")
+        return found
