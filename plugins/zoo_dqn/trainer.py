@@ -1,6 +1,7 @@
 """Act epsilon-greedily, keep what happens, and regress Q values on n-step targets drawn from replay."""
 
 import copy
+import functools
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from zoo_core.experience import Replay
 from zoo_core.nets import Adam
 from zoo_dqn.config import DQNConfig
 from zoo_dqn.losses import huber, q_targets
-from zoo_dqn.policy import QPolicy
+from zoo_dqn.policy import QNetwork, QPolicy
 
 _STRETCH = 256
 """The least environment steps in one `step()`, so that the core's loop costs nothing."""
@@ -31,7 +32,8 @@ class DQN(Trainer):
         self.optimizer = Adam(self.network.parameters(), eps=config.adam_epsilon, max_grad_norm=config.max_grad_norm)
         self.collector = context.collector(self.network, config.num_envs)
         self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"))
-        self.fast_gradient = context.accel.gradient(self.loss, self.optimizer.parameters)
+        loss = functools.partial(td_loss, self.network, self.target, config)
+        self.fast_gradient = context.accel.gradient(loss, self.optimizer.parameters)
         self.updates = 0
 
     def step(self) -> Report:
@@ -88,23 +90,27 @@ class DQN(Trainer):
                 self.target_parameters.blend_from(self.optimizer.parameters, config.tau)
         return loss, values, errors, norm
 
-    def loss(
-        self,
-        observations: Tensor,
-        actions: Tensor,
-        returns: Tensor,
-        discounts: Tensor,
-        successors: Tensor,
-        successor_masks: Tensor | None,
-        weights: Tensor | None,
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        q, normalizer = self.network.q, self.network.normalizer
-        with torch.no_grad():
-            following = normalizer(successors)
-            next_values = self.target(following)
-            choosing = q.scores(following) if self.config.double else next_values
-            targets = q_targets(returns, discounts, next_values, choosing, successor_masks)
-        values = q(normalizer(observations)).gather(1, actions).squeeze(1)
-        errors = values - targets
-        losses = huber(errors, self.config.huber_delta)
-        return (losses if weights is None else weights * losses).mean(), (values, errors)
+
+def td_loss(
+    network: QPolicy,
+    target: QNetwork,
+    config: DQNConfig,
+    observations: Tensor,
+    actions: Tensor,
+    returns: Tensor,
+    discounts: Tensor,
+    successors: Tensor,
+    successor_masks: Tensor | None,
+    weights: Tensor | None,
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """The weighted Huber loss of a batch, with each sample's value and unweighted error."""
+    q, normalizer = network.q, network.normalizer
+    with torch.no_grad():
+        following = normalizer(successors)
+        next_values = target(following)
+        choosing = q.scores(following) if config.double else next_values
+        targets = q_targets(returns, discounts, next_values, choosing, successor_masks)
+    values = q(normalizer(observations)).gather(1, actions).squeeze(1)
+    errors = values - targets
+    losses = huber(errors, config.huber_delta)
+    return (losses if weights is None else weights * losses).mean(), (values, errors)
