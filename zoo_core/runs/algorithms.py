@@ -35,6 +35,10 @@ class Algorithm:
         return references.load(self.spec.policy)(config, spaces)
 
 
+class MisfitError(InputError):
+    """An algorithm does not suit an environment, which is no mistake in a suite."""
+
+
 def misfit(spec: AlgorithmSpec, spaces: Spaces) -> str | None:
     """Why the algorithm cannot train on these spaces, with the remedy; None if it can."""
     supports, action = spec.supports, spaces.action

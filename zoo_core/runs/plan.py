@@ -13,7 +13,7 @@ from zoo_core.envs.source import Source
 from zoo_core.preprocessors.choice import Link, build_chain, choose
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
-from zoo_core.runs.algorithms import Algorithm, misfit
+from zoo_core.runs.algorithms import Algorithm, MisfitError, misfit
 from zoo_core.runs.placement import place
 from zoo_core.runs.presets import find_preset
 from zoo_core.runs.settings import RunSettings
@@ -47,7 +47,7 @@ def make_plan(settings: RunSettings) -> Plan:
         settings = preset[1].apply(settings)
 
     request = EnvRequest(references.absolute(settings.env), settings.env_args, info_keys=settings.log_info)
-    factory = _factory(settings.env_factory or _choose_factory(request))
+    factory = find_factory(request, settings.env_factory)
     with separate_globals(0), contextlib.closing(factory.make(request.env, request.args)) as raw:
         items = settings.preprocess
         if items is None:
@@ -58,7 +58,7 @@ def make_plan(settings: RunSettings) -> Plan:
         factory_name = settings.env_factory or _choose_factory(request)
         source = Source.examine(_factory(factory_name), request, derive_seed(settings.seed, "envs"), raw)
     if problem := misfit(spec, source.spaces):
-        raise InputError(problem)
+        raise MisfitError(problem)
 
     if not preset and (preset := find_preset(spec, wanted, env_id, [link.name for link in chain])):
         settings = preset[1].apply(settings)
@@ -87,9 +87,14 @@ def make_plan(settings: RunSettings) -> Plan:
 
 def open_source(request: EnvRequest, factory_name: Any = None) -> Source:
     """A source for a request whose preprocessors are known."""
-    factory = _factory(factory_name or _choose_factory(request))
+    factory = find_factory(request, factory_name)
     with contextlib.closing(factory.make(request.env, request.args)) as raw:
         return Source.examine(factory, request, 0, raw)
+
+
+def find_factory(request: EnvRequest, name: Any = None) -> EnvFactory:
+    """The named factory, or with no name the one that suits the request."""
+    return _factory(name or _choose_factory(request))
 
 
 def _choose_factory(request: EnvRequest) -> str:
