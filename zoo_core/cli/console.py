@@ -46,7 +46,8 @@ def command(as_json: bool, debug: bool) -> Iterator[Output]:
     if as_json:
         print(json.dumps(output.data, default=str))
     elif output.text:
-        print(output.text)
+        encoding = sys.stdout.encoding or "utf-8"  # which may lack a character of some name
+        print(output.text.encode(encoding, "backslashreplace").decode(encoding))
     if output.status:
         raise typer.Exit(output.status)
 
