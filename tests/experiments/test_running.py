@@ -112,6 +112,23 @@ def test_an_experiment_killed_halfway_ends_like_an_unbroken_one(tmp_path, spec, 
     assert results(tmp_path / "broken") == results(tmp_path / "unbroken")
 
 
+@pytest.mark.slow
+def test_runs_on_ray_equal_runs_here(tmp_path, spec):
+    pytest.importorskip("ray")
+    run_experiment(spec, out=tmp_path / "ray", parallel={"executor": "ray"})
+    run_experiment(spec, out=tmp_path / "here")
+    assert results(tmp_path / "ray") == results(tmp_path / "here")
+
+
+def test_a_run_that_is_asked_to_stop_keeps_its_progress(tmp_path, spec):
+    (trial,), _ = Planner(load_spec(spec, {})).plan_all()
+    for name in ("experiment.json", ".stop"):
+        (tmp_path / name).touch()
+    assert Worker(tmp_path, "test").run(Job(trial, 0)).signal == signal.SIGTERM
+    assert list(tmp_path.rglob("checkpoints/*"))
+    assert not list(tmp_path.rglob("outcome.json"))
+
+
 def test_a_worker_that_cannot_see_the_folder_sends_the_run_back(tmp_path, spec):
     (trial,), _ = Planner(load_spec(spec, {})).plan_all()
     outcome = Worker(tmp_path / "elsewhere", "test").run(Job(trial, 0))

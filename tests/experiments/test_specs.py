@@ -51,6 +51,8 @@ MISTAKES = [
     ({"algorithms": ["a"]}, "exactly one of `algorithm` and `algorithms`"),
     ({"algorithm": "nonesuch"}, "Unknown algorithm 'nonesuch'"),
     ({"env": "Nonesuch-v0", "skip_unfit": True}, "Nonesuch"),
+    ({"config": {"rat": 1}, "skip_unfit": True}, "aim on .*Did you mean 'rate'"),
+    ({"config": {"recurrent": True}, "skip_unfit": True}, "No algorithm can run here.\n.*no recurrent policy"),
     ({"env": [{"steps": 5}]}, "does not name an env"),
     ({"eval_env_args": {"prise": 1}}, "prise"),
     ({"parallel": {"run": 2}}, "Did you mean 'runs'"),

@@ -30,6 +30,12 @@ def test_every_way_of_saving_reads_the_same(tmp_path, suffix, encoding, newline)
     assert read(tmp_path, suffix, TEXTS[suffix].replace("\n", newline).encode(encoding)) == EXPECTED
 
 
+@pytest.mark.parametrize("suffix", TEXTS)
+def test_text_pasted_from_a_web_page_reads_the_same(tmp_path, suffix):
+    pasted = f"```{suffix}\n{TEXTS[suffix]}\n```\n".replace(" ", "\xa0")
+    assert read(tmp_path, suffix, pasted) == EXPECTED | {"name": "café\xa0//\xa0#1"}
+
+
 def test_yaml_has_no_surprising_scalars(tmp_path):
     text = "a: 010\nb: 1:30\nc: 2026-01-02\non: 1e3\n1: '1e3'\nbase: &b {x: 1, y: 2}\nmore: {<<: *b, y: 3}\n"
     assert read(tmp_path, "yml", text) == {

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from zoo_core.api import EnvRequest, InputError
+from zoo_core.api import InputError
 from zoo_core.api.seeding import separate_globals
 from zoo_core.experiments.naming import describe, folder_name, task_name
 from zoo_core.experiments.random_play import RandomPlay
 from zoo_core.experiments.spec import Entry, Spec, blaming, layered, nested
 from zoo_core.registry import references
-from zoo_core.runs.algorithms import Algorithm
+from zoo_core.runs.algorithms import Algorithm, MisfitError
 from zoo_core.runs.observers import Observers
-from zoo_core.runs.plan import make_plan, open_source
+from zoo_core.runs.plan import make_plan
 from zoo_core.runs.policy_file import read_policy
 from zoo_core.runs.settings import RunSettings, plain
 
@@ -58,12 +58,8 @@ class Planner:
                 try:
                     trial = self.plan(name, task, settings, env.reference)
                 except InputError as error:
-                    if not spec.outline.skip_unfit:
+                    if not (spec.outline.skip_unfit and isinstance(error, MisfitError)):
                         raise InputError(f"{name} on {task}: {error}") from error
-                    # A wrong environment is the spec's mistake, not a reason to skip everything.
-                    open_source(
-                        EnvRequest(references.absolute(settings.env), settings.env_args, ()), settings.env_factory
-                    )
                     skipped.append(Skip(name, task, str(error)))
                     continue
                 if trials.setdefault(trial.folder, trial) is not trial:
@@ -76,7 +72,7 @@ class Planner:
     def plan(self, name: str, task: str, settings: RunSettings, reference: float | None) -> PlannedTrial:
         algorithm = Algorithm.find(settings.algorithm).spec
         if settings.config.get("recurrent") is True and not algorithm.supports.recurrence:
-            raise InputError(f"{algorithm.name} has no recurrent policy. Choose an algorithm that has.")
+            raise MisfitError(f"{algorithm.name} has no recurrent policy. Choose an algorithm that has.")
         plan = make_plan(settings)
         with separate_globals(0):
             plan.algorithm.build_policy(plan.config, plan.source.spaces)

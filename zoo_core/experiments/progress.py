@@ -15,7 +15,7 @@ _TAIL_BYTES = 8192
 class Progress:
     """The runner writes to it, and any thread may read it."""
 
-    def __init__(self, total: int, slots: int) -> None:
+    def __init__(self, total: int, slots: int = 1) -> None:
         self.total, self.slots, self.done = total, slots, 0
         self.waiting: Counter[Path] = Counter()
         """How many runs of each trial have yet to start, where that is known."""

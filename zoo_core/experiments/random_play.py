@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from zoo_core.api import VectorEnv
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.source import Source
 
+_log = logging.getLogger("zoo")
 MOST_EPISODES = 100
 FEWEST_EPISODES = 10
 ENOUGH_STEPS = 20_000
@@ -25,6 +27,7 @@ class RandomPlay:
     def of(self, task: str, settings: Mapping[str, Any], source: Callable[[], Source]) -> float:
         key = json.dumps([task, settings["preprocess"], settings["eval_max_steps"]])
         if key not in self._known:
+            _log.info(f"Measuring random play in {task}")
             self._known[key] = _measure(source().for_evaluation(settings["eval_env_args"]), settings["eval_max_steps"])
         return self._known[key]
 

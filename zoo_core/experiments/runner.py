@@ -40,11 +40,9 @@ class Runner(ExitStack):
         kind = references.find_target("executor", name)
         if not (isinstance(kind, type) and issubclass(kind, Executor)):
             raise InputError(f"{name!r} is not an executor class. Subclass zoo_core.api.Executor.")
-        if parallel.address and not parallel.runs:
-            raise InputError("Say how many runs the cluster should train at once: add --parallel N.")
         self._executor = kind(address=parallel.address, restarts=ATTEMPTS * total)
-        slots = 1 if name == "inline" else parallel.runs or max(1, usable_cores() // cores_a_run)
-        self.progress = Progress(total, min(slots, total))
+        self._slots, self._cores_a_run = 1 if name == "inline" else parallel.runs, cores_a_run
+        self.progress = Progress(total)
 
     def __enter__(self) -> Self:
         stop = self.root / layout.STOP
@@ -99,10 +97,11 @@ class Runner(ExitStack):
     @functools.cached_property
     def _workers(self) -> Workers:
         progress = self.progress
-        progress.slots = min(progress.slots, progress.total - progress.done)
+        cores = getattr(self._executor, "cores", usable_cores)  # a cluster counts its own
+        progress.slots = min(self._slots or max(1, cores() // self._cores_a_run), progress.total - progress.done)
         earlier = f"; {progress.done} are already done" if progress.done else ""
         _log.info(
-            f"Training {progress.total - progress.done} runs, {progress.slots} at a time, in {self.root}{earlier}"
+            f"Runs to train in {self.root}: {progress.total - progress.done}, {progress.slots} at a time{earlier}"
         )
         return self._executor.start([functools.partial(Worker, self.root, uuid.uuid4().hex[:12])] * progress.slots)
 

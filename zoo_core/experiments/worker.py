@@ -19,6 +19,7 @@ import torch
 from zoo_core.api import ZooError
 from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import read_evaluations
+from zoo_core.experiments.naming import folder_name
 from zoo_core.experiments.planning import PlannedTrial
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.launch import resume_run, start_run
@@ -102,11 +103,8 @@ class Worker:
 
     def run(self, job: Job) -> Outcome:
         shared = (self._root / layout.EXPERIMENT).exists()
-        root = (
-            self._root
-            if shared
-            else Path(tempfile.gettempdir(), f"zoo-{self._token}-{job.seed}-{job.folder.parent.name}")
-        )
+        scratch = Path(tempfile.gettempdir(), f"zoo-{self._token}-{folder_name(str(job.folder))}")
+        root = self._root if shared else scratch
         folder = root / job.folder
         attempts = folder.with_suffix(f".{self._token}.attempts")
         attempts.parent.mkdir(parents=True, exist_ok=True)

@@ -77,8 +77,9 @@ def _read_text(path: Path) -> str:
     if "\0" in text:
         raise _Mistake("this is not a text file. Save it as UTF-8 text.")
     text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    # Text pasted from a web page is often indented with no-break spaces.
-    return re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
+    # Text pasted from a web page may bring its code fence, and no-break spaces outside the quotes.
+    text = re.sub(r"\A```\w*(?=\n)|(?<=\n)```\s*\Z", "", text)
+    return re.sub(rf"{_QUOTED}|'[^'\n]*'|(\xa0)", lambda match: " " if match[1] else match[0], text)
 
 
 def _check_size(document: dict[str, Any]) -> None:

@@ -24,9 +24,7 @@ def as_html(summary: Summary, about: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {
-        name: getattr(formats, name) for name in ("number", "ratio", "plus_minus", "interval", "compact")
-    }
+    templates.filters |= {name: getattr(formats, name) for name in ("number", "ratio", "plus_minus", "interval")}
     templates.filters["describe"] = lambda settings: describe(flatten(settings))
     # By name, not by rank, so that an algorithm keeps its colour from one report to the next.
     templates.globals["styles"] = {
@@ -68,6 +66,6 @@ def _chances(summary: Summary) -> dict[tuple[str, str], tuple[Estimate, bool]]:
     chances = {}
     for pair in summary.pairs:
         chance, clear = pair.probability, pair.winner is not None
-        opposite = Estimate(*(None if end is None else 1 - end for end in (chance.value, chance.high, chance.low)))
+        opposite = Estimate(1 - chance.value, *(None if end is None else 1 - end for end in (chance.high, chance.low)))
         chances[pair.first, pair.second], chances[pair.second, pair.first] = (chance, clear), (opposite, clear)
     return chances

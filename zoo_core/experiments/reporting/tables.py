@@ -119,8 +119,8 @@ def as_text(summary: Summary, baseline: Sequence[Mapping[str, Any]]) -> str:
     for ranking in summary.rankings:
         if len(ranking.iqm) > 1:
             rows = [[name, ratio(estimate.value), interval(estimate)] for name, estimate in ranking.iqm.items()]
-            title = _plain(f"Interquartile mean score over {', '.join(ranking.tasks)}")
-            parts += [title, _table(["IQM", "95%"], rows), _plain(ranking.verdict), Text()]
+            title = f"Interquartile mean score over {', '.join(ranking.tasks)}"
+            parts += [_plain(title), _table(["IQM", "95%"], rows), _plain(ranking.verdict), Text()]
     if baseline:
         rows = [
             [
