@@ -1,5 +1,6 @@
 """The gradient of one rollout, which is all that A2C and an A3C worker have to compute."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,15 +37,13 @@ class Learner(Stateful):
         The network, its normaliser included, must still be the one that acted.
         """
         config, active = self.config, rollout.active
-        observations = flatten_steps(rollout.observations)
-        values = self.fast_value(observations, flatten_steps(rollout.states)).reshape(active.shape)
-        next_values = successor_values(rollout, values, self.fast_value)
+        values, next_values = self.estimate_values(rollout)
         rewards = self.reward_scaler(rollout) if config.normalize_returns else rollout.rewards
         advantages = generalized_advantages(
             rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, config.gae_lambda
         )
         _, figures = self.fast_gradient(
-            observations,
+            flatten_steps(rollout.observations),
             None if rollout.masks is None else flatten_steps(rollout.masks),
             rollout.states[0] if config.recurrent else None,
             rollout.resets | ~active if config.recurrent else None,
@@ -54,6 +53,15 @@ class Learner(Stateful):
             sample_weights(active),
         )
         return dict(zip(_FIGURES, figures.tolist(), strict=True))
+
+    def estimate_values(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        """The [steps, rows] values of the observations and of their true successors, usually in one call."""
+        observations = np.concatenate([rollout.observations, rollout.successors[-1:]])
+        states = np.concatenate([rollout.states, rollout.successor_states[-1:]])
+        values = self.fast_value(flatten_steps(observations), flatten_steps(states)).reshape(states.shape[:2])
+        if rollout.truncated[:-1].any():  # what follows a cut-off in the rollout belongs to another episode
+            return values[:-1], successor_values(rollout, values[:-1], self.fast_value)
+        return values[:-1], values[1:]
 
     def loss(
         self,

@@ -1,0 +1,23 @@
+import contextlib
+
+import pytest
+
+from zoo_core.registry import references
+from zoo_core.runs.context import RunContext
+from zoo_core.runs.plan import make_plan
+from zoo_core.runs.settings import RunSettings
+
+
+@pytest.fixture
+def build():
+    """Makes a small trainer outside the training loop, by default in plain PyTorch and with no other process."""
+    with contextlib.ExitStack() as closing:
+
+        def build(algorithm, env, config=None, **settings):
+            config = {"hidden": [8], "recurrent_size": 4, "num_envs": 2, "rollout_steps": 7, **(config or {})}
+            defaults = {"algorithm": algorithm, "env": env, "workers": 1, "executor": "inline", "accel": False}
+            plan = make_plan(RunSettings.parse({**defaults, "config": config, **settings}))
+            context = closing.enter_context(contextlib.closing(RunContext(plan)))
+            return references.load(plan.algorithm.spec.trainer)(plan.config, context)
+
+        yield build
