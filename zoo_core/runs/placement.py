@@ -57,6 +57,8 @@ def _choose_workers(settings: RunSettings, algorithm: Algorithm, config: Config,
         workers = 1
     else:
         workers = worker_count.for_independent_work(source.step_seconds, steps, min(cores, population or cores))
+        if algorithm.spec.supports.reproducible == "one-worker":  # with one, it would not be asynchronous at all
+            workers = max(workers, min(cores, 2))
     return workers if workers > 1 and worker_count.same_in_workers(source) else 1
 
 
