@@ -34,6 +34,11 @@ class _Pipeline(Preprocessor):
                 "The Atari preprocessors need a game of ale-py as it comes, such as ALE/Pong-v5, with discrete actions "
                 "and no sound. Put them first in the chain, or choose another with --preprocess."
             )
+        if (asked := _chosen_frameskip(env)) not in (None, 1, self.frame_skip):
+            raise InputError(
+                f"The environment has frameskip={asked}, but its preprocessor does the skipping. Drop that argument "
+                f"and set the preprocessor's, as in --preprocess 'atari(frame_skip={np.max(asked)})'."
+            )
         env = self._view(env)
         if training and self.life_loss:
             env = LifeLoss(env)
@@ -85,6 +90,14 @@ class _EndAtPoints(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated, truncated, {**info, LEARNING_BOUNDARY: True} if reward else info
+
+
+def _chosen_frameskip(env: gymnasium.Env) -> Any:
+    """The frameskip that the user gave in place of the id's own, if any."""
+    if (spec := env.unwrapped.spec) is None or spec.id not in gymnasium.registry:
+        return None
+    asked = spec.kwargs.get("frameskip")
+    return None if asked == gymnasium.spec(spec.id).kwargs.get("frameskip") else asked
 
 
 def shows_screen(env: gymnasium.Env) -> bool:

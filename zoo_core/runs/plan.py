@@ -42,7 +42,8 @@ def make_plan(settings: RunSettings) -> Plan:
     _check_device(settings.device)
     env_id = settings.env.rpartition(":")[2] if isinstance(settings.env, str) else ""
     reason = "as asked"
-    if preset := find_preset(spec, wanted, env_id):
+    given = [*settings.env_args, *(() if settings.preprocess is None else ["preprocess"])]
+    if preset := find_preset(spec, wanted, env_id, given=given):
         reason = reason if settings.preprocess is not None else "from the preset"
         settings = preset[1].apply(settings)
 
@@ -60,7 +61,7 @@ def make_plan(settings: RunSettings) -> Plan:
     if problem := misfit(spec, source.spaces):
         raise MisfitError(problem)
 
-    if not preset and (preset := find_preset(spec, wanted, env_id, [link.name for link in chain])):
+    if not preset and (preset := find_preset(spec, wanted, env_id, [link.name for link in chain], given)):
         settings = preset[1].apply(settings)
     config = algorithm.config_class.parse(settings.config, spec.name)
     settings = settings.replace(**{key: value for key, value in DEFAULTS.items() if getattr(settings, key) is None})

@@ -19,6 +19,7 @@ _RUN_FIELDS = ("steps", "preprocess", "eval_every", "eval_episodes", "eval_max_s
 class Preset(Config):
     envs: tuple[str, ...] = Field((), description="Patterns of the environment ids that it is for.")
     preprocessors: tuple[str, ...] = Field((), description="It is also for any chain that has one of these.")
+    unless: tuple[str, ...] = Field((), description="Not for a run that gives `preprocess` or an env arg named here.")
     config: dict[str, Any] = Field({}, description="The algorithm's settings.")
     steps: PositiveInt | None = None
     preprocess: tuple[str, ...] | None = None
@@ -41,7 +42,7 @@ def shipped_presets(spec: AlgorithmSpec) -> dict[str, Preset]:
 
 
 def find_preset(
-    spec: AlgorithmSpec, wanted: str | None, env_id: str, chain: Sequence[str] = ()
+    spec: AlgorithmSpec, wanted: str | None, env_id: str, chain: Sequence[str] = (), given: Sequence[str] = ()
 ) -> tuple[str, Preset] | None:
     """The named preset, or with no name the first that matches."""
     if wanted == "none":
@@ -49,6 +50,8 @@ def find_preset(
     shipped = shipped_presets(spec)
     if wanted is None:
         for name, preset in shipped.items():
+            if set(given) & set(preset.unless):
+                continue
             if any(fnmatchcase(env_id, pattern) for pattern in preset.envs) or set(chain) & set(preset.preprocessors):
                 return name, preset
         return None
