@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from zoo_core.runs.agent import Agent, evaluate, load_policy
+    from zoo_core.runs.agent import Agent, load_policy
     from zoo_core.runs.evaluation import Evaluation
+    from zoo_core.runs.exporting import Export, export
     from zoo_core.runs.launch import resume, train
     from zoo_core.runs.monitor import RunResult
+    from zoo_core.runs.playing import evaluate
     from zoo_core.runs.signals import Interrupted
 
-__all__ = ["Agent", "Evaluation", "Interrupted", "RunResult", "evaluate", "load_policy", "resume", "train"]
+__all__ = ["Agent", "Evaluation", "Export", "Interrupted", "RunResult", "evaluate", "export", "load_policy", "resume", "train"]
 
 _HOMES = {
     "Agent": "agent",
     "Evaluation": "evaluation",
+    "Export": "exporting",
     "Interrupted": "signals",
     "RunResult": "monitor",
-    "evaluate": "agent",
+    "evaluate": "playing",
+    "export": "exporting",
     "load_policy": "agent",
     "resume": "launch",
     "train": "launch",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo_core.cli import catalogue, evaluate, experiments, train
+from zoo_core.cli import catalogue, check, evaluate, experiments, export, new_plugin, train
 
 app = typer.Typer(
     help="Train, compare and publish reinforcement-learning agents.",
@@ -19,9 +19,12 @@ app.command("describe")(catalogue.describe)
 app.command("train")(train.train)
 app.command("resume")(train.resume)
 app.command("eval")(evaluate.evaluate)
+app.command("export")(export.export)
 app.command("run")(experiments.run)
 app.command("bench")(experiments.bench)
 app.command("report")(experiments.report)
+app.command("check")(check.check)
+app.command("new-plugin")(new_plugin.new_plugin)
 
 
 def _show_version(wanted: bool) -> None:

@@ -15,10 +15,12 @@ def evaluate(
     env_args: Annotated[
         list[str] | None, typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")
     ] = None,
-    episodes: Annotated[int, typer.Option(metavar="N", help="How many episodes to play.")] = 20,
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="By default 20, or 3 if they are shown.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Chooses the episodes.")] = 0,
     stochastic: Annotated[bool, typer.Option("--stochastic", help="Explore as in training.")] = False,
     max_steps: Annotated[int | None, typer.Option(metavar="N", help="Cap on an episode; by default the run's.")] = None,
+    video: Annotated[str | None, typer.Option(metavar="FILE", help="Record the episodes as an .mp4 or .gif.")] = None,
+    render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window.")] = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
     debug: Debug = False,
@@ -35,6 +37,8 @@ def evaluate(
             env_args=parse_assignments(env_args or (), "--env-arg"),
             deterministic=not stochastic,
             max_steps=max_steps,
+            video=video,
+            render=render,
             trust_code=trust_code,
         )
         returns = result.returns
@@ -55,4 +59,7 @@ def evaluate(
         ]
         if result.capped:
             lines.append(f"{result.capped} episodes were stopped at the step cap; --max-steps raises it.")
+        if video is not None:
+            output.data["video"] = video
+            lines.append(f"Wrote {video}")
         output.text = "\n".join(lines)

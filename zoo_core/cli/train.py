@@ -82,6 +82,9 @@ def resume(
     workers: Annotated[Text, _option("workers", "W")] = None,
     address: Annotated[Text, _option("address", "A")] = None,
     max_time: Annotated[Text, _option("max_time", "T")] = None,
+    upload: Annotated[Text, _option("upload", "URL")] = None,
+    out: Annotated[Text, typer.Option(metavar="DIR", help="Where a run at a URL is downloaded to.")] = None,
+    render: Annotated[bool | None, _option("render", "", "--render/--no-render")] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
     debug: Debug = False,
@@ -91,7 +94,7 @@ def resume(
     with command(as_json, debug) as output:
         from zoo_core.runs.launch import resume_run
 
-        _watch(lambda monitor: resume_run(run_dir, changes, trust_code, monitor), output)
+        _watch(lambda monitor: resume_run(run_dir, changes | {"out": out}, trust_code, monitor), output)
 
 
 def _watch(run: Callable[[Monitor], RunResult], output: Output) -> None:

@@ -1,6 +1,5 @@
-"""A saved policy, ready to drive a Gymnasium environment or to be evaluated."""
+"""A saved policy, ready to drive a Gymnasium environment."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvRequest, InputError, Policy, Spaces
-from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import Source
@@ -19,10 +18,11 @@ from zoo_core.envs.wrappers import MASK, prepare
 from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.runs.algorithms import Algorithm
-from zoo_core.runs.evaluation import MOST_COPIES, Evaluation, Evaluator
+from zoo_core.runs.download import download_policy
 from zoo_core.runs.plan import open_source
 from zoo_core.runs.policy_file import PolicyFile, read_policy
 from zoo_core.runs.trust import check_saved
+from zoo_core.runs.urls import is_url
 
 
 class Agent:
@@ -37,10 +37,16 @@ class Agent:
         check_saved({**needed, "config": {"encoder": config.get("encoder")}}, file.path, trusted)
         algorithm = Algorithm.find({**needed, **given}["algorithm"])
         self._file, self._trusted = file, trusted
-        self._chain = tuple(link.preprocessor for link in build_chain({**needed, **given}["preprocess"]))
-        self._observations = ObservationCodec(from_data(saved["observation_space"]), saved["frames"])
-        self._actions = ActionCodec(from_data(saved["action_space"]), saved["masked"])
-        spaces = Spaces(self._observations.layout, self._actions.layout)
+        links = build_chain({**needed, **given}["preprocess"])
+        self._chain = tuple(link.preprocessor for link in links)
+        self.preprocess = tuple(link.text for link in links)
+        self.max_steps: int = saved["max_steps"]
+        try:
+            self.observation_codec = ObservationCodec(from_data(saved["observation_space"]), saved["frames"])
+            self.action_codec = ActionCodec(from_data(saved["action_space"]), saved["masked"])
+        except (LookupError, TypeError, ValueError, AssertionError, ArithmeticError) as error:
+            raise InputError(f"{file.path} is damaged: its spaces cannot be read. Get a fresh copy.") from error
+        spaces = Spaces(self.observation_codec.layout, self.action_codec.layout)
         with separate_globals(0):
             self.policy: Policy = algorithm.build_policy(
                 algorithm.config_class.parse({**config, **pieces}, algorithm.spec.name), spaces
@@ -52,7 +58,7 @@ class Agent:
             raise InputError(f"The weights in {file.path} do not fit: {reason} Use the encoder it had.") from error
         self._act = Accelerator().function(self.policy.eval())
         self._batch = np.zeros((1, *spaces.observation.shape), spaces.observation.dtype)
-        self._write = self._observations.writer(self._batch)
+        self._write = self.observation_codec.writer(self._batch)
         self._rng = np.random.default_rng(0)
         self.reset()
 
@@ -69,19 +75,19 @@ class Agent:
     def act(self, observation: Any, info: Mapping[str, Any] | None = None, *, deterministic: bool = True) -> Any:
         """The action for an observation of the wrapped environment. `info` carries the action mask, if there is one."""
         masks = None
-        if self._actions.layout.masked:
+        if self.action_codec.layout.masked:
             if info is None or MASK not in info:
                 raise InputError(f"This policy was trained with action masks. Pass the info that holds {MASK!r}.")
-            masks = self._actions.encode_mask(info[MASK])[None]
+            masks = self.action_codec.encode_mask(info[MASK])[None]
         try:
             self._write(0, observation)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise InputError(
-                f"The observation is not of {self._observations.space} ({error}). Step agent.wrap(env), not env itself."
+                f"The observation is not of {self.observation_codec.space} ({error}). Step agent.wrap(env), not env itself."
             ) from error
         noise = None if deterministic else self.policy.draw_noise(self._rng, 1, 1)[0]
         actions, self._state = self._act(self._batch, masks, self._state, noise)
-        return self._actions.decode(actions)[0]
+        return self.action_codec.decode(actions)[0]
 
     def open_source(self, env: Any = None, env_args: Mapping[str, Any] | None = None) -> Source:
         """Evaluation environments: those it was trained on, or `env`."""
@@ -101,10 +107,10 @@ class Agent:
         return source
 
     def _check_spaces(self, observations: gymnasium.Space, actions: gymnasium.Space) -> None:
-        own = (self._observations.layout.parts, ActionCodec(self._actions.space).layout)
+        own = (self.observation_codec.layout.parts, ActionCodec(self.action_codec.space).layout)
         if (ObservationCodec(observations).layout.parts, ActionCodec(actions).layout) != own:
             raise InputError(
-                f"The policy is for observations {self._observations.space} and actions {self._actions.space}, but "
+                f"The policy is for observations {self.observation_codec.space} and actions {self.action_codec.space}, but "
                 f"this environment has {observations} and {actions}. Use the environment that it was trained on."
             )
 
@@ -120,34 +126,10 @@ class _ResetAgent(gymnasium.Wrapper):
 
 
 def load_policy(path: str | Path, *, trust_code: bool = False, **pieces: Any) -> Agent:
-    """Open a policy file or a run's folder.
+    """Open a policy file or a run's folder, here or at a URL.
 
-    A file on its own imports only installed plugins. Pass local pieces again (`encoder=`, `algorithm=`,
+    A file on its own, or one from a URL, imports only installed plugins. Pass local pieces again (`encoder=`, `algorithm=`,
     `preprocess=`), or set `trust_code` to import those that it names.
     """
-    file = read_policy(path)
+    file = download_policy(str(path)) if is_url(path) else read_policy(path)
     return Agent(file, file.trusted or trust_code, pieces)
-
-
-def evaluate(
-    path: str | Path,
-    env: Any = None,
-    *,
-    episodes: int = 20,
-    seed: int = 0,
-    env_args: Mapping[str, Any] | None = None,
-    deterministic: bool = True,
-    max_steps: int | None = None,
-    trust_code: bool = False,
-    **pieces: Any,
-) -> Evaluation:
-    """Play episodes that had no part in training or in choosing the best policy."""
-    if episodes < 1 or (max_steps is not None and max_steps < 1):
-        raise InputError(
-            "An evaluation needs at least one episode of at least one step. Raise --episodes or --max-steps."
-        )
-    agent = load_policy(path, trust_code=trust_code, **pieces)
-    source, cap = agent.open_source(env, env_args), max_steps or agent._file.description["max_steps"]
-    evaluator = Evaluator(source, Accelerator(), derive_seed("fresh", seed), min(episodes, MOST_COPIES), cap)
-    with contextlib.closing(evaluator):
-        return evaluator.run(agent.policy, episodes, deterministic)

@@ -7,13 +7,17 @@ from typing import Any
 
 from zoo_core.api import InputError
 from zoo_core.runs.checkpoints import Checkpoints
+from zoo_core.runs.download import downloaded_run, unusable_addresses
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.live_view import LiveView
 from zoo_core.runs.loop import Run, Standing
 from zoo_core.runs.monitor import Monitor, RunResult
 from zoo_core.runs.plan import Plan, make_plan
 from zoo_core.runs.policy_file import read_policy
 from zoo_core.runs.settings import RunSettings
 from zoo_core.runs.trust import check_saved
+from zoo_core.runs.upload import Uploader
+from zoo_core.runs.urls import is_url
 
 _log = logging.getLogger("zoo")
 
@@ -24,12 +28,17 @@ def train(algorithm: Any, env: Any, *, out: str | Path | None = None, **settings
 
 
 def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = False, **changes: Any) -> RunResult:
-    """Carry on from the latest checkpoint. `steps` extends the run; `env=` and the like pass Python objects again."""
+    """Carry on from the latest checkpoint. `steps` extends the run; `env=` and the like pass Python objects again.
+
+    A run at a URL is first downloaded to the folder `out`.
+    """
     return resume_run(run_dir, {**changes, **({} if steps is None else {"steps": steps})}, trust_code, Monitor())
 
 
 def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -> RunResult:
     weights = None
+    if is_url(settings.init_from):
+        raise InputError("--init-from takes a file or a folder on this machine, not a URL. Download the policy first.")
     if settings.init_from is not None:
         weights = read_policy(settings.init_from).weights
         settings = settings.replace(init_from=str(Path(settings.init_from).expanduser().resolve()))
@@ -44,6 +53,7 @@ def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -
         try:
             with run:
                 run.build(weights)
+                _attach_extras(run)
                 return run.train(_announce(plan, folder, plan.settings.to_data()))
         except Exception:
             if not run.standing.steps:
@@ -52,8 +62,16 @@ def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -
 
 
 def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool, monitor: Monitor) -> RunResult:
+    changes = dict(changes)
+    out = changes.pop("out", None)
+    if is_url(run_dir):
+        with downloaded_run(str(run_dir), out) as path:
+            return resume_run(path, changes, trust_code, monitor)
+    if out is not None:
+        raise InputError("--out is for a run at a URL. A run on this machine carries on in its own folder.")
     folder = RunFolder(Path(run_dir).expanduser().absolute())
     saved = folder.read_settings()
+    changes |= unusable_addresses(saved, changes, folder)
     with folder.locked():
         state = Checkpoints(folder.checkpoints).load_latest()
         standing = Standing()
@@ -68,6 +86,8 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
             raise InputError(f"The run is already at step {standing.steps:,}. --steps is the new total: give more.")
         if total <= standing.steps or (standing.ended_by == "return" and settings.stop_at_return is not None):
             _log.warning(f"The run finished at step {standing.steps:,}; there is nothing to do. --steps extends it.")
+            if settings.upload:
+                Uploader(folder.path, settings).finish()
             return standing.result(folder, total)
 
         inherited = {key: value for key, value in saved.items() if key not in changes}
@@ -79,10 +99,21 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
             if state is not None:
                 _restore(run, state)
                 del state  # it may map a large file that is about to be deleted
+            _attach_extras(run)
             _log.info(f"Resuming at step {standing.steps:,}")
             return run.train(
                 _announce(plan, folder, plan.settings.to_data() | {"preset": saved["preset"]}, notes=False)
             )
+
+
+def _attach_extras(run: Run) -> None:
+    """Unlike other observers these may refuse the run. The uploader is last, to find the others' files complete."""
+    uploaders = [Uploader(run.folder.path, run.settings)] if run.settings.upload else []
+    if run.settings.render:
+        view = LiveView(run.plan, run.trainer.policy)
+        run.callback(view.close)
+        run.observers.observers.append(view)
+    run.observers.observers += uploaders
 
 
 def _restore(run: Run, state: Mapping[str, Any]) -> None:

@@ -18,12 +18,17 @@ from zoo_core.runs.plan import Plan
 from zoo_core.runs.settings import plain
 
 _KEY = "zoo"
-_FIELDS = {"algorithm", "config", "env", "env_args", "preprocess", "observation_space", "action_space", "masked"}
+_FIELDS = {
+    **dict.fromkeys(("algorithm", "env", "env_factory"), str),
+    **dict.fromkeys(("config", "env_args", "observation_space", "action_space"), dict),
+    **dict.fromkeys(("preprocess", "log_info"), list),
+    **dict.fromkeys(("frames", "masked", "max_steps"), int),
+}
 
 
 @dataclass(frozen=True)
 class PolicyFile:
-    path: Path
+    path: Path | str
     description: Mapping[str, Any]
     weights: Mapping[str, Tensor]
     trusted: bool
@@ -69,6 +74,6 @@ def read_policy(location: str | Path) -> PolicyFile:
     except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged or is not a policy file ({error}). Get a fresh copy.") from error
     check_format(description.get("format"), path)
-    if missing := _FIELDS - description.keys():
+    if missing := [key for key, kind in _FIELDS.items() if not isinstance(description.get(key), kind)]:
         raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}. Get a fresh copy.")
     return PolicyFile(path, description, weights, trusted)

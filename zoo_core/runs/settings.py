@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt, field_validator
 from zoo_core.api import Config
 from zoo_core.registry import references
 from zoo_core.registry.text import split_commas
+from zoo_core.runs.urls import Url
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -38,7 +39,7 @@ class RunSettings(Config):
     eval_max_steps: PositiveInt | None = Field(None, description="Cap on an evaluation episode; by default 10,000.")
     checkpoint_every: PositiveInt | None = Field(None, description="Steps between checkpoints, beside the timed ones.")
     keep_checkpoints: PositiveInt | Literal["all"] = Field(3, description="How many checkpoints to keep, or `all`.")
-    upload: str | None = Field(None, description="An fsspec URL to mirror the run to.")
+    upload: str | None = Field(None, repr=False, description="An fsspec URL to mirror the run to, or `none`.")
     stop_at_return: float | None = Field(None, description="Stop once the evaluation return reaches this.")
     max_time: float | None = Field(None, gt=0, description="Stop after this long: seconds, or as in 90s, 20m, 1h30m.")
     init_from: str | None = Field(None, description="A policy file or run folder to take the first weights from.")
@@ -61,11 +62,17 @@ class RunSettings(Config):
             return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)\s*(s|min|m|h|d)", value))
         return value
 
+    @field_validator("upload")
+    @classmethod
+    def _read_none(cls, value: str | None) -> str | None:
+        return None if value is None or value.strip().lower() in ("", "none") else value
+
     def replace(self, **changes: Any) -> "RunSettings":
         return self.model_copy(update=changes)
 
     def to_data(self) -> dict[str, Any]:
-        return {name: plain(getattr(self, name)) for name in type(self).model_fields}
+        data = {name: plain(getattr(self, name)) for name in type(self).model_fields}
+        return data | {"upload": self.upload and str(Url.parse(self.upload))}  # without its credentials
 
 
 def plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ from zoo_core.registry import references
 from zoo_core.registry.text import parse_call
 
 _KINDS = {"algorithm": "algorithm", "env_factory": "env factory", "executor": "executor"}
+_IMPORTABLE = re.compile(r"(?!cuda:)([^\W\d][\w.]+|.*\.py):(?!//).+")
 
 
 def check_saved(saved: Mapping[str, Any], source: object, trusted: bool) -> None:
@@ -37,11 +38,13 @@ def _local_pieces(saved: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     # A plugin may load any of its settings, so any that looks like a reference counts.
     for key, value in dict(saved.get("config") or {}).items():
         for item in _strings(value):
-            if key == "encoder" or references.is_placeholder(item) or re.search(r":\s*[^\W\d][\w.]*$", item):
+            if key == "encoder" or references.is_placeholder(item) or ":" in item:
                 named.append((key, "encoder", item))
     yield from ((key, reference) for key, kind, reference in named if references.is_local(kind, reference))
     for key in ("env_args", "eval_env_args"):
-        yield from ((key, item) for item in _strings(saved.get(key)) if references.is_placeholder(item))
+        # Some environments import what an argument names, as those that wrap another by its id do.
+        items = _strings(saved.get(key))
+        yield from ((key, item) for item in items if references.is_placeholder(item) or _IMPORTABLE.fullmatch(item))
 
 
 def _items(value: Any) -> list[Any]:

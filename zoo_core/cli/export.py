@@ -1,0 +1,31 @@
+"""`zoo export`."""
+
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from zoo_core.cli.console import Debug, Json, TrustCode, command, table, typed_path
+
+
+def export(
+    policy: Annotated[str, typer.Argument(metavar="DIR|FILE|URL", help="A run, or one policy file.")],
+    onnx: Annotated[str, typer.Option(metavar="FILE", help="The ONNX model to write.")],
+    trust_code: TrustCode = False,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Write a policy as an ONNX model, checked against the policy."""
+    with command(as_json, debug) as output:
+        import zoo_core
+
+        result = zoo_core.export(policy, onnx, trust_code=trust_code)
+        rows = [("input", *item) for item in result.inputs.items()]
+        rows += [("output", *item) for item in result.outputs.items()]
+        lines = [
+            f"Wrote {typed_path(result.path)}. It acts as the policy does on {result.checked} test observations.",
+            table(("", "NAME", "TYPE"), rows),
+        ]
+        if result.preprocess:
+            lines.append(f"These stay outside the model; wrap the environment in them: {', '.join(result.preprocess)}")
+        output.data, output.text = dataclasses.asdict(result), "\n".join(lines)
