@@ -1,0 +1,97 @@
+import json
+import logging
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import zoo_core
+from small_envs import AnySpaces, Drift, OneState
+from zoo_pg.batches import Batch, shuffled_sequences
+from zoo_pg.losses import adapt_kl_coefficient, clipped_surrogate
+
+TINY = {"num_envs": 2, "rollout_steps": 8, "minibatch_size": 8, "epochs": 2, "hidden": [8]}
+MIXED = spaces.Dict(
+    view=spaces.Box(0, 255, (9, 9, 3), np.uint8),
+    more=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(990, 1010, (2,), np.float64)]),
+)
+COMPOSITE = spaces.Dict(move=spaces.Box(2, 5, (2,)), keys=spaces.MultiBinary(2), tool=spaces.MultiDiscrete([2, 3]))
+
+
+def test_the_surrogate_stops_paying_beyond_the_clip():
+    ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.0], requires_grad=True)
+    losses = clipped_surrogate(ratio, torch.tensor([2.0, -2, 2, -2, 2]), torch.tensor(0.25))
+    losses.sum().backward()
+    assert losses.tolist() == [-2.5, 3, -1, 1.5, -2]
+    assert ratio.grad.tolist() == [0, 2, -2, 0, -2]
+
+
+@pytest.mark.parametrize(("kl", "coefficient"), [(0.021, 3), (0.02, 2), (0.005, 2), (0.0049, 1)])
+def test_the_kl_coefficient_adapts(kl, coefficient):
+    assert adapt_kl_coefficient(2, kl, target=0.01) == coefficient
+
+
+def test_sequences_cover_the_rollout_once_and_start_from_their_own_state():
+    index = np.arange(12 * 3)
+    batch = Batch(**dict.fromkeys(Batch._fields) | {"actions": index, "states": index, "resets": index.reshape(12, 3)})
+    minibatches = list(shuffled_sequences(batch, 12, np.random.default_rng(0), least_steps=5))
+    assert sorted(np.concatenate([b.actions for b in minibatches])) == index.tolist()
+    for minibatch in minibatches:
+        assert np.array_equal(minibatch.resets, minibatch.states + 3 * np.arange(6)[:, None])
+        assert np.array_equal(minibatch.resets.ravel(), minibatch.actions)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "mask", "config"),
+    [
+        (spaces.MultiDiscrete([2, 3]), COMPOSITE, None, {"entropy_coefficient": 0.01}),
+        (spaces.Box(-1, 1, (2,)), spaces.Box(-np.inf, np.inf, (1,)), None, {"baseline": False}),
+        (spaces.MultiBinary(3), spaces.Discrete(5, start=-1), "info", {"minibatch_size": 5}),
+        (MIXED, spaces.Discrete(5), "observation", {"recurrent": True}),
+        (MIXED["more"], COMPOSITE, None, {"recurrent": True, "sequence_steps": 4}),
+    ],
+)
+def test_all_spaces_train_on_the_fast_path(observations, actions, mask, config, tmp_path, caplog):
+    def make():
+        return AnySpaces(observations, actions, mask)
+
+    with caplog.at_level(logging.WARNING, "zoo"):
+        result = zoo_core.train("pg", make, steps=48, config=TINY | config, out=tmp_path, eval_episodes=2)
+    assert result.env_steps == 48
+    assert len(zoo_core.evaluate(tmp_path, make, episodes=2, deterministic=False).returns) == 2
+    assert not caplog.records
+
+
+def test_the_fast_path_learns_what_eager_pytorch_does(tmp_path):
+    weights = []
+    for accel in (True, False):
+        zoo_core.train("pg", Drift, steps=64, config=TINY, accel=accel, out=tmp_path / str(accel), eval_every=0)
+        weights.append(zoo_core.load_policy(tmp_path / str(accel)).policy.state_dict())
+    torch.testing.assert_close(*weights, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("ending", "value"), [("truncated", 10), ("both", 2.63)])
+def test_a_cut_off_bootstraps_and_an_ending_does_not(ending, value, tmp_path):
+    config = TINY | {"gamma": 0.9, "gae_lambda": 1, "learning_rate": 0.05, "normalize_returns": False}
+    config |= {"rollout_steps": 10, "minibatch_size": 20}
+    zoo_core.train("ppo", OneState, env_args={"length": 5, "ending": ending}, steps=6000, config=config, out=tmp_path)
+    policy = zoo_core.load_policy(tmp_path).policy
+    assert policy.value(torch.ones(1, 1), torch.zeros(1, 0)).item() == pytest.approx(value, abs=0.1)
+
+
+def test_schedules_fall_and_only_pg_has_a_penalty(tmp_path):
+    for name in ("pg", "ppo"):
+        zoo_core.train(name, Drift, steps=64, config=TINY, out=tmp_path / name, eval_every=0)
+        lines = [json.loads(line) for line in (tmp_path / name / "metrics.jsonl").read_text().splitlines()]
+        assert [line["train/learning_rate"] for line in lines] == pytest.approx([1e-3, 7.5e-4, 5e-4, 2.5e-4])
+        assert ("train/kl_coefficient" in lines[0]) == (name == "pg")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "env", "target"), [("ppo", "CartPole-v1", 495), ("pg", "zoo/HiddenVelocityCartPole-v1", 450)]
+)
+def test_the_presets_learn(algorithm, env, target, tmp_path):
+    zoo_core.train(algorithm, env, out=tmp_path)
+    assert zoo_core.evaluate(tmp_path / "best.safetensors").mean_return >= target
