@@ -42,7 +42,7 @@ class Source:
             if getattr(raw, f"{role}_space", None) is None:
                 raise InputError(f"The environment has no {role}_space. Set one in its __init__.")
             list(leaves(getattr(raw, f"{role}_space"), role))
-        env, keeper = prepare(_ApiCheck(raw), request.preprocessors or (), request.training)
+        env, keeper = prepare(ApiCheck(raw), request.preprocessors or (), request.training)
         _, info = env.reset(seed=seed)
         frames = next((layer.stack_size for layer in layers(env) if hasattr(layer, "stack_size")), 1)
         observations = ObservationCodec(env.observation_space, frames)
@@ -96,7 +96,7 @@ class Source:
             )
 
 
-class _ApiCheck(gymnasium.Wrapper):
+class ApiCheck(gymnasium.Wrapper):
     """Names the old gym API for what it is, before it turns into an unpacking error."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:

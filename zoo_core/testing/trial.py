@@ -1,0 +1,126 @@
+"""A trainer under test: built as `zoo train` builds it, but stepped by hand."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.api import AlgorithmSpec, Policy, Report
+from zoo_core.api.seeding import global_state
+from zoo_core.runs.algorithms import Algorithm
+from zoo_core.runs.checkpoints import read_state, write_state
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.loop import Run
+from zoo_core.runs.monitor import Monitor
+from zoo_core.runs.plan import make_plan
+from zoo_core.runs.presets import Preset, shipped_presets
+from zoo_core.runs.settings import RunSettings
+from zoo_core.testing.audit import Ledger
+from zoo_core.testing.case import Breach
+from zoo_core.testing.probes import GAMMA
+
+PRESET = "check"
+_STEPS = 50_000
+
+
+class Trial:
+    def __init__(self, run: Run, ledger: Ledger) -> None:
+        self.run, self.ledger = run, ledger
+        self.trainer, self.context, self.plan = run.trainer, run.context, run.plan
+        self.reports: list[Report] = []
+
+    @property
+    def spent(self) -> bool:
+        return self.context.steps >= self.context.total_steps
+
+    def step(self) -> Report:
+        try:
+            report = self.trainer.step()
+        finally:
+            self.require_sound_actions()  # a bad action explains whatever error followed it
+        if not isinstance(report, Report) or report.env_steps <= 0:
+            raise Breach(f"step() gave {report!r}.", "It must give a `Report` with the environment steps that it took.")
+        self.run.standing.steps = self.context.steps = self.context.steps + int(report.env_steps)
+        self.reports.append(report)
+        return report
+
+    def learn(self, rounds: int, least_steps: int = 0) -> None:
+        """Step until `rounds` calls have made updates, and `least_steps` have passed."""
+        end = self.context.steps + least_steps
+        while rounds > 0 or self.context.steps < end:
+            if self.spent:
+                raise Breach(
+                    f"In {self.context.steps:,} steps, only {sum(r.updates > 0 for r in self.reports)} calls of "
+                    "step() reported updates.",
+                    f"`Report.updates` is not set, or the warm-up or the batch needs cutting in a `{PRESET}` preset.",
+                )
+            rounds -= self.step().updates > 0
+
+    def require_sound_actions(self) -> None:
+        if self.ledger.breach is not None:
+            raise self.ledger.breach
+
+    def checkpoint(self) -> dict[str, Any]:
+        """The state as a resume would find it, having been through a file."""
+        state = {"standing": self.run.standing.state_dict(), "trainer": self.trainer.state_dict()}
+        write_state(path := self.run.folder.path / "checkpoint.zip", {**state, "globals": global_state()})
+        return read_state(path)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An algorithm and a seed."""
+
+    reference: Any
+    seed: int
+
+    @property
+    def spec(self) -> AlgorithmSpec:
+        return Algorithm.find(self.reference).spec
+
+    @contextlib.contextmanager
+    def trial(
+        self, make: Callable[..., gymnasium.Env], config: Mapping[str, Any] | None = None, workers: int = 1
+    ) -> Iterator[Trial]:
+        algorithm, ledger = Algorithm.find(self.reference), Ledger()
+        presets = shipped_presets(algorithm.spec)
+        # Algorithms may share a file of presets.
+        preset = presets.get(f"{PRESET}-{algorithm.spec.name}") or presets.get(PRESET) or Preset()
+        discount = {"gamma": GAMMA} if "gamma" in algorithm.config_class.model_fields else {}
+        settings = {
+            "algorithm": self.reference,
+            "env": ledger.auditing(make),
+            "seed": self.seed,
+            "steps": preset.steps or _STEPS,
+            "config": {**discount, **preset.config, **(config or {})},
+            "workers": workers,
+            "executor": "process" if workers > 1 else "inline",
+        }
+        plain = {"preset": "none", "preprocess": "none", "threads": 1, "eval_every": 0, "tensorboard": False}
+        plan = make_plan(RunSettings.parse({**settings, **plain, "env_factory": "gymnasium"}))
+        ledger.steps, ledger.scores = 0, []  # planning tries the environment out
+        with (
+            tempfile.TemporaryDirectory(prefix="zoo-check-", ignore_cleanup_errors=True) as folder,
+            Run(plan, RunFolder(Path(folder)), Monitor()) as run,
+        ):
+            run.build()
+            yield Trial(run, ledger)
+
+
+def weights_of(policy: Policy) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy(force=True).copy() for name, tensor in policy.state_dict().items()}
+
+
+def difference(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> str | None:
+    """The first array that is not the same in both, in words."""
+    for name, array in first.items():
+        if array.shape != second[name].shape:
+            return f"{name} has the shapes {array.shape} and {second[name].shape}"
+        if not np.array_equal(array, second[name], equal_nan=True):
+            return f"{name} differs by up to {np.abs(array.astype(np.float64) - second[name]).max():.3g}"
+    return None
