@@ -112,7 +112,8 @@ def test_single_games_come_back_in_mid_episode(caplog):
     env, restored = opened(source, native=False), source.open([0])
     trace(env, 130)
     restored.load_state_dict(env.state_dict())
-    assert not restored.resets.any() and not caplog.records
+    assert not restored.resets.any()
+    assert not caplog.records
     assert_equal(trace(restored, 80, seed=1), trace(env, 80, seed=1))
 
 

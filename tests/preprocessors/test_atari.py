@@ -78,7 +78,8 @@ def test_an_episode_follows_from_its_seed_without_loading_the_game(monkeypatch):
     assert_equal(plays[0], plays[2])
     assert (plays[0] != plays[1]).any()
     waits = {env.reset(seed=seed)[1]["episode_frame_number"] for seed in range(20)}
-    assert len(waits) > 8 and waits <= set(range(1, 30))
+    assert len(waits) > 8
+    assert waits <= set(range(1, 30))
 
 
 @pytest.mark.parametrize(("env_id", "share"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0)])
@@ -114,5 +115,6 @@ def test_a_point_is_a_boundary_in_training_and_the_game_goes_on(training):
     for _ in range(120):
         _, reward, terminated, truncated, info = env.step(0)
         assert info.get(LEARNING_BOUNDARY, False) == (training and reward != 0)
-        assert not (terminated or truncated)
+        assert not terminated
+        assert not truncated
     assert keeper.score <= -2

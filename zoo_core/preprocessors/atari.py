@@ -43,7 +43,7 @@ class _Pipeline(Preprocessor):
         if training and self.life_loss:
             env = LifeLoss(env)
         if self.clip_rewards:
-            env = RewardClip().wrap(env, training=training)
+            env = RewardClip(limit=1.0).wrap(env, training=training)
         return StackFrames(env, self.frames)
 
     @abstractmethod
