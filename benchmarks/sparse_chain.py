@@ -1,6 +1,7 @@
 """Counts the updates that DQN needs, with and without priorities, to learn a chain with one rewarding path.
 
 Behaviour is random throughout, so for a given seed both variants learn from the very same transitions.
+The count includes the wait for the first reward, which is also the same for both.
 """
 
 import json
@@ -14,14 +15,14 @@ import numpy as np
 
 import zoo_core
 
-LENGTH, SEEDS, MOST_STEPS = 10, range(5), 80_000
+LENGTH, SEEDS, MOST_STEPS = 12, range(5), 160_000
 CONFIG = {
     "hidden": (64,),
     "batch_size": 32,
     "num_envs": 8,
     "train_every": 1,
     "updates_per_train": 1,
-    "learning_starts": 16_000,
+    "learning_starts": 256,
     "learning_rate_schedule": "constant",
     "epsilon_end": 1.0,
     "gamma": 0.9,
@@ -32,7 +33,10 @@ RESULT = Path(__file__).parent / "results" / "sparse_chain.json"
 
 
 class Chain(gymnasium.Env):
-    """Each link has one right action, and the other ends the episode. Only the last link pays."""
+    """Each link has one right action, and the other ends the episode. The last link pays 1.
+
+    Falling off pays 0.1. Without that, the network's first random values would lead it along the chain unrewarded.
+    """
 
     observation_space = gymnasium.spaces.Discrete(LENGTH + 1)
     action_space = gymnasium.spaces.Discrete(2)
@@ -46,11 +50,11 @@ class Chain(gymnasium.Env):
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         right = bool(action == self.path[self.link])
         self.link += right
-        return self.link, float(self.link == LENGTH), not right or self.link == LENGTH, False, {}
+        return self.link, float(self.link == LENGTH) if right else 0.1, not right or self.link == LENGTH, False, {}
 
 
 def updates_to_learn(prioritized: bool, seed: int) -> dict[str, Any]:
-    """Learnt means that the greedy policy walks the whole chain, which is checked every 32 updates."""
+    """Learnt means that the greedy policy walks the whole chain, which is checked every 128 updates."""
     with tempfile.TemporaryDirectory() as folder:
         result = zoo_core.train(
             "dqn",
@@ -60,7 +64,7 @@ def updates_to_learn(prioritized: bool, seed: int) -> dict[str, Any]:
             seed=seed,
             config=CONFIG | {"prioritized": prioritized},
             stop_at_return=1,
-            eval_every=256,
+            eval_every=1024,
             eval_episodes=1,
             workers=1,
             tensorboard=False,
