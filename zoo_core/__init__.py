@@ -16,7 +16,18 @@ if TYPE_CHECKING:
     from zoo_core.runs.playing import evaluate
     from zoo_core.runs.signals import Interrupted
 
-__all__ = ["Agent", "Evaluation", "Export", "Interrupted", "RunResult", "evaluate", "export", "load_policy", "resume", "train"]
+__all__ = [
+    "Agent",
+    "Evaluation",
+    "Export",
+    "Interrupted",
+    "RunResult",
+    "evaluate",
+    "export",
+    "load_policy",
+    "resume",
+    "train",
+]
 
 _HOMES = {
     "Agent": "agent",

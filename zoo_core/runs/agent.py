@@ -39,7 +39,7 @@ class Agent:
         self._file, self._trusted = file, trusted
         links = build_chain({**needed, **given}["preprocess"])
         self._chain = tuple(link.preprocessor for link in links)
-        self.preprocess = tuple(link.text for link in links)
+        self.preprocess = tuple(link.text for link in links if link.text != "none")
         self.max_steps: int = saved["max_steps"]
         try:
             self.observation_codec = ObservationCodec(from_data(saved["observation_space"]), saved["frames"])
@@ -83,7 +83,7 @@ class Agent:
             self._write(0, observation)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise InputError(
-                f"The observation is not of {self.observation_codec.space} ({error}). Step agent.wrap(env), not env itself."
+                f"The observation is not of {self.observation_codec.space} ({error}). Step agent.wrap(env) instead."
             ) from error
         noise = None if deterministic else self.policy.draw_noise(self._rng, 1, 1)[0]
         actions, self._state = self._act(self._batch, masks, self._state, noise)
@@ -107,12 +107,20 @@ class Agent:
         return source
 
     def _check_spaces(self, observations: gymnasium.Space, actions: gymnasium.Space) -> None:
-        own = (self.observation_codec.layout.parts, ActionCodec(self.action_codec.space).layout)
-        if (ObservationCodec(observations).layout.parts, ActionCodec(actions).layout) != own:
+        own = self.observation_codec.space, self.action_codec.space
+        if _meaning(observations, actions) != _meaning(*own):
             raise InputError(
-                f"The policy is for observations {self.observation_codec.space} and actions {self.action_codec.space}, but "
-                f"this environment has {observations} and {actions}. Use the environment that it was trained on."
+                f"The policy is for observations {own[0]} and actions {own[1]}, but this environment has "
+                f"{observations} and {actions}. Use the environment that it was trained on."
             )
+
+
+def _meaning(observations: gymnasium.Space, actions: gymnasium.Space) -> tuple[Any, ...]:
+    """What two pairs of spaces must share for a policy to carry over. Observation bounds may differ."""
+    seen, done = ObservationCodec(observations), ActionCodec(actions)
+    starts = [leaf.first.tolist() for leaf in seen.leaves if leaf.one_hot]
+    extremes = [leaf.decode(np.array([[-1], [1]]).repeat(leaf.width, 1)).tolist() for leaf in done.leaves]
+    return seen.layout.parts, starts, done.layout, extremes
 
 
 class _ResetAgent(gymnasium.Wrapper):

@@ -113,5 +113,5 @@ def _reading(store: Store) -> Iterator[None]:
     except Exception as error:
         # Not chained: the library's own message and traceback may hold credentials.
         raise RunError(
-            f"Could not download {store.url} ({store.explain(error)}). Check the URL and the credentials, and try again."
+            f"Could not download {store.url} ({store.explain(error)}). Check the URL and the credentials."
         ) from None

@@ -36,6 +36,11 @@ class Video:
             reason = error.strerror or str(error).strip().splitlines()[0]
             raise RunError(f"Could not write the video: {reason}. Check the free space.") from error
 
+    def finish(self) -> None:
+        self.close()
+        if self._encode is _mp4 and not _has_index(self._path):  # ffmpeg's exit status does not reach us
+            raise RunError("Could not write the video: ffmpeg did not finish it. Check the free space, or use a .gif.")
+
     def close(self) -> None:
         if self._encoder is not None:
             self._encoder.close()
@@ -51,6 +56,7 @@ def open_video(path: str | Path) -> Iterator[Video]:
         import_extra("imageio_ffmpeg", extra="video", purpose="An MP4")
     with output_file(path) as partial, contextlib.closing(Video(partial, suffix)) as video:
         yield video
+        video.finish()
 
 
 def _mp4(path: Path, size: tuple[int, int], fps: float) -> Encoder:
@@ -60,6 +66,12 @@ def _mp4(path: Path, size: tuple[int, int], fps: float) -> Encoder:
     return imageio_ffmpeg.write_frames(
         str(path), size, fps=fps, quality=7, macro_block_size=1, ffmpeg_log_level="error", output_params=options
     )
+
+
+def _has_index(path: Path) -> bool:
+    """The last thing that ffmpeg does is to put the index at the front."""
+    with path.open("rb") as file:
+        return b"moov" in file.read(64)
 
 
 def _gif(path: Path, size: tuple[int, int], fps: float) -> Encoder:
