@@ -120,6 +120,19 @@ def test_runs_on_ray_equal_runs_here(tmp_path, spec):
     assert results(tmp_path / "ray") == results(tmp_path / "here")
 
 
+def test_a_preset_edited_after_planning_changes_no_run(tmp_path, spec):
+    (preset := tmp_path / "preset.toml").write_text("[config]\nrate = 0.5")
+    (trial,), _ = Planner(load_spec(spec, {"preset": str(preset)})).plan_all()
+    preset.write_text("[config]\nrate = 0.6")
+    files = Worker(tmp_path, "test").run(Job(trial, 0)).files
+    assert json.loads(files["run.json"])["config"]["rate"] == 0.5
+
+
+def test_each_run_is_uploaded_to_a_folder_of_its_own(tmp_path, spec):
+    run_experiment(spec, out=tmp_path / "out", seeds=2, upload=(tmp_path / "mirror").as_uri())
+    assert sorted(path.parent.name for path in tmp_path.glob("mirror/*/*/*/run.json")) == ["seed-0", "seed-1"]
+
+
 def test_a_run_that_is_asked_to_stop_keeps_its_progress(tmp_path, spec):
     (trial,), _ = Planner(load_spec(spec, {})).plan_all()
     for name in ("experiment.json", ".stop"):

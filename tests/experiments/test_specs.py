@@ -81,6 +81,11 @@ def test_files_are_found_beside_the_spec(tmp_path, spec):
     assert (trial.resolved["env"], trial.resolved["config"]["rate"]) == (f"{folder / 'near.py'}:Target", 0.9)
 
 
+def test_the_saved_spec_holds_no_credentials(spec):
+    spec["env"] = [{"env": spec["env"], "upload": "s3://key:hush@bucket/runs?token=hush"}]
+    assert load_spec(spec, {}).document["env"][0]["upload"] == "s3://***@bucket/runs?***"
+
+
 def test_folder_names_are_safe_and_distinct():
     names = ["a", "A", "../a", "a/b", "a b", "..", "", "字" * 300, "字" * 301]
     folders = [folder_name(name) for name in names]

@@ -26,7 +26,7 @@ class PlannedTrial:
     folder: Path
     """Within the experiment's."""
     settings: RunSettings
-    """As the user gave them, Python objects included. Each run sets its own seed."""
+    """Python objects included. Each run sets its own seed."""
     resolved: Mapping[str, Any]
     seeds: Sequence[int]
     random_return: float | None
@@ -82,8 +82,10 @@ class Planner:
         resolved = plan.settings.to_data()
         random_return = self._random_play.of(task, resolved, lambda: plan.source) if resolved["eval_every"] else None
         folder = Path(folder_name(task), folder_name(name))
+        # Resolved, so that a preset edited meanwhile changes no later run. A chain's objects have no resolved form.
+        pinned = plan.settings.replace(preprocess=settings.preprocess or plan.settings.preprocess)
         return PlannedTrial(
-            name, task, folder, settings, resolved, self.spec.seeds, random_return, reference, plan.source.registration
+            name, task, folder, pinned, resolved, self.spec.seeds, random_return, reference, plan.source.registration
         )
 
 

@@ -21,6 +21,7 @@ from zoo_core.runs.files import check_format
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.settings import RunSettings, plain
 from zoo_core.runs.trust import check_saved
+from zoo_core.runs.urls import Url, is_url
 
 MAX_RUNS = 10_000
 TABLES = ("config", "env_args", "eval_env_args")
@@ -144,11 +145,11 @@ def load_suite(name: str, algorithms: Sequence[str], changes: Mapping[str, Any])
 
 def _read(path: Path, trust_code: bool) -> dict[str, Any]:
     document = read_document(path)
-    if "format" in document:  # a run.json, whose preset is already merged into its settings
+    if "format" in document:  # a run.json, whose preset is already merged in and whose mirror is taken
         check_format(document["format"], path)
         document = {key: value for key, value in document.items() if key in RunSettings.model_fields}
         check_saved(document, path, trust_code or not RunFolder(path.parent).downloaded.exists())
-        document |= {"preset": "none", "name": f"{path.resolve().parent.name}-again"}
+        document |= {"preset": "none", "upload": None, "name": f"{path.resolve().parent.name}-again"}
     return {"name": path.stem, **_beside(document, path.parent)}
 
 
@@ -225,9 +226,18 @@ def _build(origin: str, document: dict[str, Any]) -> Spec:
         seeds = tuple(range(first_seed, first_seed + outline.seeds))
     elif "seed" in document or len(set(seeds := outline.seeds)) < max(replicates, 1):
         raise InputError("A list of `seeds` names each seed once, and takes the place of `seed`.")
-    data = plain({key: value for key, value in document.items() if key != "parallel"})
+    data = _without_credentials(plain({key: value for key, value in document.items() if key != "parallel"}))
     parallel = Parallel.parse(outline.parallel, "parallel")
     return Spec(origin, data, outline, shared, algorithms, envs, grid, seeds, search, parallel)
+
+
+def _without_credentials(value: Any, key: str = "") -> Any:
+    """The spec is saved, and shown in a report that is meant to be passed on."""
+    if isinstance(value, dict):
+        return {name: _without_credentials(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_without_credentials(item, key) for item in value]
+    return str(Url.parse(value)) if key == "upload" and is_url(value) else value
 
 
 def _check_keys(table: Mapping[str, Any], known: list[str]) -> None:

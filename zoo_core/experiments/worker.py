@@ -16,7 +16,7 @@ import gymnasium
 import psutil
 import torch
 
-from zoo_core.api import ZooError
+from zoo_core.api import InputError, ZooError
 from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import read_evaluations
 from zoo_core.experiments.naming import folder_name
@@ -29,7 +29,9 @@ from zoo_core.runs.worker_count import usable_cores
 
 ATTEMPTS = 2
 """An executor repeats the call of a worker that died. A run that kills this many has failed."""
-_MAY_HOLD_OBJECTS = (
+_LOCK_SECONDS = 20.0
+# Python objects and credentials are not saved with a run, so a resume is given them again.
+_PASSED_AGAIN = (
     "algorithm",
     "env",
     "config",
@@ -38,6 +40,7 @@ _MAY_HOLD_OBJECTS = (
     "eval_env_args",
     "env_factory",
     "observers",
+    "upload",
 )
 
 
@@ -132,13 +135,15 @@ def _train(job: Job, root: Path) -> Outcome:
     folder, began = RunFolder(root / job.folder), time.monotonic()
     settings = job.trial.settings.replace(seed=job.seed)
     if settings.upload:
-        settings = settings.replace(upload=f"{settings.upload.rstrip('/')}/{job.folder.as_posix()}")
+        place, mark, query = settings.upload.partition("?")
+        settings = settings.replace(upload=f"{place.rstrip('/')}/{job.folder.as_posix()}{mark}{query}")
     if (registration := job.trial.registration) is not None:
         gymnasium.registry.setdefault(registration.id, registration)
     try:
+        _wait_for_lock(folder)
         if folder.record.exists():
-            objects = {key: value for key in _MAY_HOLD_OBJECTS if (value := getattr(settings, key))}
-            result = resume_run(folder.path, objects, True, _Watch(job, root))
+            again = {key: value for key in _PASSED_AGAIN if (value := getattr(settings, key))}
+            result = resume_run(folder.path, again, True, _Watch(job, root))
         else:
             result = start_run(settings, folder.path, _Watch(job, root))
         outcome = Outcome(final_return=result.eval_return)
@@ -153,6 +158,15 @@ def _train(job: Job, root: Path) -> Outcome:
     record = {"seconds": seconds, "pruned": outcome.pruned, "hardware": _hardware(settings.device)}
     layout.write_json(folder.path / layout.OUTCOME, record)
     return replace(outcome, seconds=seconds)
+
+
+def _wait_for_lock(folder: RunFolder) -> None:
+    """The workers of a killed experiment outlive it by a moment."""
+    limit = time.monotonic() + _LOCK_SECONDS
+    while folder.path.exists() and time.monotonic() < limit:
+        with contextlib.suppress(InputError), folder.locked():
+            return
+        time.sleep(0.05)
 
 
 def _hardware(device: str) -> str:
