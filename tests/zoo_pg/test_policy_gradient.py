@@ -63,6 +63,12 @@ def test_all_spaces_train_on_the_fast_path(observations, actions, mask, config, 
     assert not caplog.records
 
 
+@pytest.mark.parametrize("env", ["LunarLander-v3", "Hopper-v5", "Taxi-v4"])
+def test_a_simulators_own_objects_do_not_stop_tracing(env, tmp_path, caplog):
+    assert zoo_core.train("ppo", env, steps=16, config=TINY, workers=1, eval_every=0, out=tmp_path).updates == 4
+    assert "plain PyTorch" not in caplog.text
+
+
 def test_the_fast_path_learns_what_eager_pytorch_does(tmp_path):
     weights = []
     for accel in (True, False):

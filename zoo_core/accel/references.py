@@ -61,7 +61,8 @@ def _worth_opening(item: Any) -> bool:
     if isinstance(item, (*PLAIN_TYPES, Tensor, type, types.ModuleType)):
         return False
     # The function's owner usually holds its traces too, and they change for reasons of their own.
-    return not str(type(item).__module__).startswith(f"{__package__}.")
+    # Some C types, such as Box2D's, have no module.
+    return not str(getattr(type(item), "__module__", "")).startswith(f"{__package__}.")
 
 
 def _references(owner: Any) -> Iterator[tuple[Any, Any, Any]]:
