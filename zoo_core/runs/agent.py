@@ -136,8 +136,8 @@ class _ResetAgent(gymnasium.Wrapper):
 def load_policy(path: str | Path, *, trust_code: bool = False, **pieces: Any) -> Agent:
     """Open a policy file or a run's folder, here or at a URL.
 
-    A file on its own, or one from a URL, imports only installed plugins. Pass local pieces again (`encoder=`, `algorithm=`,
-    `preprocess=`), or set `trust_code` to import those that it names.
+    A file on its own, or one from a URL, imports only installed plugins. Pass local pieces again (`encoder=`,
+    `algorithm=`, `preprocess=`), or set `trust_code` to import those that it names.
     """
     file = download_policy(str(path)) if is_url(path) else read_policy(path)
     return Agent(file, file.trusted or trust_code, pieces)

@@ -42,7 +42,7 @@ class LiveView(Observer):
         self._snapshot, self._next_refresh = snapshot, 0.0
         # In a session of its own, so that Ctrl-C is the trainer's to handle.
         self._process: Any = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            [sys.executable, "-Pc", _PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
         timer = threading.Timer(_START_SECONDS, self._process.kill)
         try:
