@@ -52,7 +52,9 @@ class Scorer:
         self._bodies = self.env.rows // self.env.copies
         self._actions = np.zeros((self.env.rows, envs.spaces.action.width), envs.spaces.action.dtype)
         # Loads the kernels, so that the first generation's time is that of a generation.
-        self._act_on(np.zeros(1, np.int64), policy.vector()[None], np.zeros(1, np.int64), None)
+        first = np.zeros(1, np.int64)
+        self._act_on(first, policy.vector()[None], first, None)
+        add_moments(np.zeros((1, 0), np.float32), first, first.copy(), np.zeros((1, 2, 0)))
 
     def score(self, population: Population, trials: Trials) -> Outcomes:
         """Every member on every trial, member by member."""
@@ -80,8 +82,10 @@ class Scorer:
         returns, steps = np.zeros(env.rows), np.zeros(count, np.int64)
         moments = np.zeros((count, 2, len(trials.shift)))
         noise = self._action_noise(trials) if self.batched.policy.action_noise else None
-        floats = env.observations.reshape(env.rows, -1)[:, : 0 if not trials.shift.size else None]
-        floats = floats.view(np.float32) if floats.size else np.zeros((env.rows, 0), np.float32)
+        # The real-valued parts come first in an observation, even when it is held as bytes.
+        floats = np.zeros((env.rows, 0), np.float32)
+        if trials.shift.size:
+            floats = env.observations.reshape(env.rows, -1).view(np.float32)[:, : trials.shift.size]
 
         episodes: list[Episode] = []
         env.play([trials.seeds[number] for number in numbers], [trials.options[number] for number in numbers])
@@ -89,7 +93,7 @@ class Scorer:
             live = env.active.nonzero()[0]
             if not len(live):
                 break
-            add_moments(floats.take(live, 0), game_of[live], steps, moments)
+            add_moments(floats[live], game_of[live], steps, moments)
             self._act_on(live, weights, member_of[live], None if noise is None else next(noise)[stream_of[live]])
             episodes += env.step(self._actions)
             returns[live] += env.rewards[live]

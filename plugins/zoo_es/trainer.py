@@ -35,7 +35,8 @@ class Evolution(Trainer):
         noise = NoiseTable.generate(context.rng("noise table"), config.noise_size, len(mean))
         self.strategy = self.strategy_class()(config, mean, noise)
         self.population_rng, self.trial_rng = context.rng("populations"), context.rng("trials")
-        self.warned_of_cap = False
+        # A cap that was chosen is no surprise, and is only logged.
+        self.warn_of_cap = config.max_episode_steps == ESConfig.model_fields["max_episode_steps"].default
 
         workers = min(context.workers, config.population)
         trials = config.episodes * (1 if config.tasks is None else config.tasks_per_generation)
@@ -65,8 +66,8 @@ class Evolution(Trainer):
             self.network.normalizer.absorb(functools.reduce(Moments.merge, (Moments(n, *m) for n, m in games)))
 
         capped = int(outcomes.capped.sum())
-        if capped and not self.warned_of_cap:
-            self.warned_of_cap = True
+        if capped and self.warn_of_cap:
+            self.warn_of_cap = False
             _log.warning(
                 f"{capped} training episodes were stopped at {self.config.max_episode_steps:,} steps and scored as "
                 "they stood. Raise `max_episode_steps` to let them go on."

@@ -1,5 +1,4 @@
 import json
-import logging
 import os
 import shutil
 from functools import partial
@@ -143,10 +142,12 @@ def test_members_that_have_ended_take_no_more_steps(tmp_path):
 
 
 def test_an_endless_episode_stops_at_the_cap_and_says_so(tmp_path, caplog):
-    with caplog.at_level(logging.WARNING, "zoo"):
-        run = train(tmp_path, partial(Counter, length=None), steps=100, config={"max_episode_steps": 10})
+    endless = partial(Counter, length=None)
+    run = train(tmp_path / "chosen", endless, steps=100, config={"max_episode_steps": 10})
     assert (run.env_steps, logged(run)["train/capped"], logged(run)["episode/return"]) == (120, 6, 20)
-    assert caplog.text.count("6 training episodes were stopped at 10 steps") == 1
+    assert "stopped" not in caplog.text
+    assert train(tmp_path / "default", endless, steps=20_001, config={"population": 2}).env_steps == 40_000
+    assert caplog.text.count("2 training episodes were stopped at 10,000 steps") == 1
 
 
 def test_members_share_seeds_which_change_each_generation(tmp_path):
