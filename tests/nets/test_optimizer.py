@@ -9,9 +9,18 @@ from torch import nn
 
 from zoo_core.accel import FlatParameters
 from zoo_core.api import InputError, RunError
+from zoo_core.nets import optimizer as module
 from zoo_core.nets.optimizer import Adam
 
-both_kernels = pytest.mark.parametrize("width", [8, 200])
+
+@pytest.fixture(params=["cpu", "other devices"])
+def width(request, monkeypatch):
+    """Runs a test on both kernels. The one for other devices takes tensors, so it can run here too."""
+    if request.param != "cpu":
+        monkeypatch.setattr(
+            module, "_step_arrays", lambda *a: module._step_tensors(*map(torch.from_numpy, a[:4]), *a[4:])
+        )
+    return 50
 
 
 def network(width):
@@ -25,7 +34,6 @@ def take_steps(optimizer, seeds):
         optimizer.step(0.01)
 
 
-@both_kernels
 @pytest.mark.parametrize("max_norm", [None, 0.5, 1e6])
 @pytest.mark.parametrize("settings", [{}, {"betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1}])
 def test_matches_pytorch_and_leaves_frozen_parameters_alone(width, max_norm, settings):
@@ -45,7 +53,6 @@ def test_matches_pytorch_and_leaves_frozen_parameters_alone(width, max_norm, set
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-6, rtol=1e-5)
 
 
-@both_kernels
 def test_resumes_bit_for_bit(width):
     whole, resumed = Adam(network(width).parameters()), Adam(network(width).parameters())
     take_steps(whole, range(3))
@@ -57,7 +64,6 @@ def test_resumes_bit_for_bit(width):
     assert torch.equal(whole.parameters.values, resumed.parameters.values)
 
 
-@both_kernels
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_gradient_that_is_not_finite_changes_nothing(width, bad):
     optimizer = Adam(network(width).parameters(), max_grad_norm=1.0)
@@ -74,9 +80,9 @@ def test_refuses_what_would_train_nothing_or_the_wrong_thing():
         Adam(network(4).parameters()).load_state_dict(Adam(network(5).parameters()).state_dict())
     with pytest.raises(InputError, match="frozen"):
         Adam(network(4).requires_grad_(False).parameters())
-    module = network(4)
-    optimizer = Adam(module.parameters())
-    FlatParameters(module.parameters())
+    net = network(4)
+    optimizer = Adam(net.parameters())
+    FlatParameters(net.parameters())
     with pytest.raises(RunError, match="moved out"):
         optimizer.step(0.1)
 
@@ -90,6 +96,6 @@ net = torch.nn.Linear(2, 2)
 optimizer = Adam(net.parameters())
 Accelerator().gradient(lambda x: net(x).square().mean(), optimizer.parameters)(numpy.ones((3, 2), "f"))
 optimizer.step(0.1)
-print([name for name in ("torch._dynamo", "sympy", "numba") if name in sys.modules])
+print([name for name in ("torch._dynamo", "sympy") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

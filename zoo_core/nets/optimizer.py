@@ -2,21 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
 from zoo_core.accel import FlatParameters
 from zoo_core.api import InputError, RunError
 
 __all__ = ["Adam"]
-
-# Wide networks train on several threads, and PyTorch's kernel would leave its own spinning against the fast path's.
-# Numba's needs none, but takes most of a second to load, which a small network would never earn back.
-_WIDE = 32_768
 
 
 class Adam:
@@ -36,25 +32,26 @@ class Adam:
         values = self.parameters.values
         self._steps = 0
         self._moments = {"mean": torch.zeros_like(values), "square": torch.zeros_like(values)}
-        self._step_tensor = values.new_zeros(())
-        self._wide = values.is_cpu and values.numel() > _WIDE
-        vectors = (values, self.parameters.gradients, *self._moments.values())
-        self._spans = [[vector[span] for vector in vectors] for span in _trainable_spans(self.parameters)]
-        self._columns = [list(column) for column in zip(*self._spans, strict=True)]
+        vectors = [values, self.parameters.gradients, *self._moments.values()]
+        self._spans = np.array(_trainable_spans(self.parameters))
+        # PyTorch's own CPU kernels cost three times as much, and leave threads spinning against the fast path's.
+        self._step: Callable[..., float] = _step_arrays if values.is_cpu else _step_tensors
+        self._vectors = [vector.numpy() for vector in vectors] if values.is_cpu else vectors
 
     def step(self, learning_rate: float) -> float:
         """Update the parameters, and return the norm of the gradient before clipping."""
         self.parameters.check_attached()
-        gradients = self.parameters.gradients
-        norm = math.sqrt(_kernels()[0](gradients.numpy()) if self._wide else gradients.dot(gradients).item())
+        (first, second), steps = self.betas, self._steps + 1
+        limit = math.inf if self.max_grad_norm is None else self.max_grad_norm
+        rate, unbias = learning_rate / (1 - first**steps), (1 - second**steps) ** -0.5
+        settings = np.array([limit, self.weight_decay, 1 - first, 1 - second, rate, unbias, self.eps], np.float32)
+        norm = self._step(*self._vectors, self._spans, settings)
         if not math.isfinite(norm):
             raise RunError(
                 f"The gradient is not finite (its norm is {norm}), so training has diverged. "
                 "Lower `learning_rate`, or scale down very large rewards or observations."
             )
-        scale = 1.0 if self.max_grad_norm is None else min(1.0, self.max_grad_norm / (norm + 1e-6))
-        self._steps += 1
-        (self._step_in_numba if self._wide else self._step_in_torch)(float(learning_rate), scale)
+        self._steps = steps
         return norm
 
     def state_dict(self) -> dict[str, Any]:
@@ -71,59 +68,52 @@ class Adam:
         for name, moment in self._moments.items():
             moment.copy_(torch.tensor(state[name]))
 
-    def _step_in_torch(self, learning_rate: float, scale: float) -> None:
-        values, gradients, means, squares = self._columns
-        if scale < 1:
-            gradients = [gradient * scale for gradient in gradients]
-        # The kernel behind torch.optim.Adam(fused=True), whose import alone takes seconds.
-        torch._fused_adam_(
-            values,
-            gradients,
-            means,
-            squares,
-            [],
-            [self._step_tensor.fill_(self._steps)] * len(values),
-            lr=learning_rate,
-            beta1=self.betas[0],
-            beta2=self.betas[1],
-            weight_decay=self.weight_decay,
-            eps=self.eps,
-            amsgrad=False,
-            maximize=False,
-        )
 
-    def _step_in_numba(self, learning_rate: float, scale: float) -> None:
-        first, second = self.betas
-        rate, unbias = learning_rate / (1 - first**self._steps), (1 - second**self._steps) ** -0.5
-        settings = np.array([scale, self.weight_decay, 1 - first, 1 - second, rate, unbias, self.eps], np.float32)
-        for span in self._spans:
-            _kernels()[1](*[vector.numpy() for vector in span], settings)
-
-
-def _trainable_spans(flat: FlatParameters) -> list[slice]:
+def _trainable_spans(flat: FlatParameters) -> list[tuple[int, int]]:
     """The stretches of the flat vector that are not frozen, since weight decay must leave frozen ones alone."""
-    spans: list[slice] = []
+    spans: list[tuple[int, int]] = []
     end = 0
     for parameter in flat.parameters:
         start, end = end, end + parameter.numel()
         if parameter.requires_grad:
-            spans.append(slice(spans.pop().start if spans and spans[-1].stop == start else start, end))
+            spans.append((spans.pop()[0] if spans and spans[-1][1] == start else start, end))
     if not spans:
         raise InputError("Every parameter is frozen, so there is nothing to train. Set `requires_grad` on some.")
     return spans
 
 
-@cache
-def _kernels() -> tuple[Callable[..., float], Callable[..., None]]:
-    import numba
+def _step_tensors(
+    values: Tensor, gradients: Tensor, means: Tensor, squares: Tensor, spans: np.ndarray, settings: np.ndarray
+) -> float:
+    limit, decay, mean_rate, square_rate, rate, unbias, eps = settings.tolist()
+    norm = gradients.norm().item()
+    for start, stop in spans.tolist() if math.isfinite(norm) else ():
+        gradient = gradients[start:stop] * min(1.0, limit / (norm + 1e-6)) + decay * values[start:stop]
+        mean = means[start:stop].lerp_(gradient, mean_rate)
+        square = squares[start:stop].lerp_(gradient * gradient, square_rate)
+        values[start:stop].addcdiv_(mean, square.sqrt() * unbias + eps, value=-rate)
+    return norm
 
-    # Reassociation lets the sum be vectorised. Its order is fixed at compile time, so it repeats exactly.
-    return (
-        numba.njit(cache=True, fastmath={"reassoc"})(_sum_of_squares),
-        numba.njit(cache=True, error_model="numpy")(_update),
-    )
+
+@njit(cache=True)
+def _step_arrays(
+    values: np.ndarray,
+    gradients: np.ndarray,
+    means: np.ndarray,
+    squares: np.ndarray,
+    spans: np.ndarray,
+    settings: np.ndarray,
+) -> float:
+    norm = math.sqrt(_sum_of_squares(gradients))
+    if math.isfinite(norm):
+        settings[0] = min(1.0, settings[0] / (norm + 1e-6))
+        for start, stop in spans:
+            _update(values[start:stop], gradients[start:stop], means[start:stop], squares[start:stop], settings)
+    return norm
 
 
+# Reassociation lets the sum be vectorised. Its order is fixed at compile time, so it repeats exactly.
+@njit(cache=True, fastmath={"reassoc"})
 def _sum_of_squares(vector: np.ndarray) -> float:
     total = 0.0
     for index in range(vector.size):
@@ -131,6 +121,7 @@ def _sum_of_squares(vector: np.ndarray) -> float:
     return total
 
 
+@njit(cache=True, error_model="numpy")
 def _update(
     values: np.ndarray, gradients: np.ndarray, means: np.ndarray, squares: np.ndarray, settings: np.ndarray
 ) -> None:
