@@ -10,7 +10,7 @@ from zoo_core.experiments import report
 from zoo_core.experiments.analysis.records import find_runs
 from zoo_core.experiments.analysis.regression import compare
 from zoo_core.experiments.analysis.trials import sort_into_trials
-from zoo_core.experiments.reporting.charts import Axis
+from zoo_core.experiments.reporting.charts import Axis, LogAxis
 
 
 def names(result):
@@ -133,6 +133,7 @@ def test_only_the_trial_that_dropped_is_a_regression(tmp_path, write_run):
 
 
 def test_ticks_are_round_and_in_place():
+    assert LogAxis(1, 100).ticks[::2] == [(0, "1"), (50, "10"), (100, "100")]
     assert Axis(0, 20_000).ticks == [(0, "0"), (25, "5k"), (50, "10k"), (75, "15k"), (100, "20k")]
     assert [text for _, text in Axis.around(np.array([-200.0, -200.0])).ticks] == [
         "-220",

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.api import VectorEnv
 from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.envs.actions import random_actions
 from zoo_core.envs.source import Source
 
 _log = logging.getLogger("zoo")
@@ -41,24 +41,10 @@ def _measure(source: Source, max_steps: int) -> float:
                 break
             env.play([derive_seed("random play", number)])
             for _ in range(max_steps):
-                scores += [episode.score for episode in env.step(_random_actions(env, rng))]
+                actions = random_actions(env.spaces.action, env.rows, env.masks, rng)
+                scores += [episode.score for episode in env.step(actions)]
                 steps += 1
                 if not env.active.any():
                     break
             scores += [episode.score for episode in env.abandon()]
     return float(np.mean(scores))
-
-
-def _random_actions(env: VectorEnv, rng: np.random.Generator) -> np.ndarray:
-    """Uniform over the allowed options and within bounds; standard normal where there are no bounds."""
-    layout, rows = env.spaces.action, env.rows
-    actions = np.empty((rows, layout.width), layout.dtype)
-    draws = rng.random((rows, layout.options)) + (0 if env.masks is None else env.masks)
-    start = 0
-    for column, options in enumerate(layout.choices):
-        actions[:, column] = draws[:, start : start + options].argmax(axis=1)
-        start += options
-    if layout.continuous:
-        shape = (rows, layout.continuous)
-        actions[:, len(layout.choices) :] = np.where(layout.bounded, rng.uniform(-1, 1, shape), rng.normal(size=shape))
-    return actions

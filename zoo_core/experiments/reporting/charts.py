@@ -12,7 +12,8 @@ import numpy as np
 from zoo_core.experiments.analysis.summary import Curve
 from zoo_core.experiments.reporting.formats import compact
 
-_MOST_TICKS = 6
+_MOST_TICKS = 7
+_LOG_SPREAD = 5
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,23 @@ class Axis:
         return [(float(self.place(step * multiple)), compact(step * multiple)) for multiple in multiples]
 
 
+class LogAxis(Axis):
+    def place(self, values: np.ndarray | float) -> np.ndarray:
+        return Axis(math.log(self.low), math.log(self.high)).place(np.log(values))
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+        values = [factor * 10.0**power for power in powers for factor in ((1, 3) if len(powers) < 7 else (1,))]
+        return [(float(self.place(value)), compact(value)) for value in values if self.low <= value <= self.high]
+
+
+def time_axis(curves: Mapping[str, Curve]) -> LogAxis | None:
+    """Logarithmic, if one slow algorithm would otherwise squeeze the others into a corner."""
+    start, ends = min(curve.x[0] for curve in curves.values()), [curve.x[-1] for curve in curves.values()]
+    return LogAxis(start / 1.1, max(ends) * 1.1) if start > 0 and max(ends) > _LOG_SPREAD * min(ends) else None
+
+
 @dataclass(frozen=True)
 class Line:
     name: str
@@ -54,8 +72,8 @@ class Chart:
     lines: list[Line]
 
 
-def line_chart(curves: Mapping[str, Curve], y: Axis) -> Chart:
-    x = Axis.around(np.concatenate([*(curve.x for curve in curves.values()), [0]]), margin=0)
+def line_chart(curves: Mapping[str, Curve], y: Axis, x: Axis | None = None) -> Chart:
+    x = x or Axis.around(np.concatenate([*(curve.x for curve in curves.values()), [0]]), margin=0)
 
     def points(xs: np.ndarray, ys: np.ndarray) -> str:
         pairs = zip(x.place(xs).tolist(), (100 - y.place(ys)).tolist(), strict=True)

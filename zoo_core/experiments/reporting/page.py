@@ -10,7 +10,7 @@ from zoo_core.experiments.analysis.statistics import Estimate
 from zoo_core.experiments.analysis.summary import MIN_SEEDS, MOST_PAIRED, Ranking, Summary
 from zoo_core.experiments.naming import describe, flatten
 from zoo_core.experiments.reporting import formats
-from zoo_core.experiments.reporting.charts import Axis, line_chart, return_axis
+from zoo_core.experiments.reporting.charts import Axis, line_chart, return_axis, time_axis
 
 _MOST_LINES = 10
 _COLOURS = 10
@@ -54,10 +54,13 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
 def _curves(summary: Summary, task: str) -> dict[str, Any]:
     shown = summary.results[task][:_MOST_LINES]
     by_steps = {result.trial.name: result.by_steps for result in shown}
+    by_seconds = {result.trial.name: result.by_seconds for result in shown}
+    logarithmic = time_axis(by_seconds)
     axis = return_axis(by_steps, summary.scales[task].random)
     return {
         "steps": line_chart(by_steps, axis),
-        "seconds": line_chart({result.trial.name: result.by_seconds for result in shown}, axis),
+        "seconds": line_chart(by_seconds, axis, logarithmic),
+        "logarithmic": logarithmic is not None,
     }
 
 
