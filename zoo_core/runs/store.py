@@ -10,7 +10,7 @@ from zoo_core.api import InputError
 from zoo_core.api.errors import import_extra, unknown
 from zoo_core.registry.text import parse_value
 from zoo_core.runs.files import PARTIAL_SUFFIX
-from zoo_core.runs.urls import Url
+from zoo_core.runs.urls import S3_SCHEMES, Url
 
 CLAIM = "upload.json"
 """Says which run a remote folder belongs to. The run's own folder has one too."""
@@ -19,9 +19,8 @@ RUN_FILE = re.compile(
     rf"(run|upload)\.json|metrics\.jsonl|(policy|best)\.safetensors|events\.out\.tfevents\.[0-9]+\.zoo|{CHECKPOINT.pattern}"
 )
 """The only names that ever travel, so a listing cannot choose where a download writes."""
-_S3 = ("s3", "s3a")
 _WEB = ("http", "https")
-_WHOLE_OBJECTS = (*_S3, "gs", "gcs", "az", "abfs", "memory")
+_WHOLE_OBJECTS = (*S3_SCHEMES, "gs", "gcs", "az", "abfs", "memory")
 """Stores in which a file appears only once it is complete."""
 _S3_PART_BYTES = 1 << 24
 
@@ -35,7 +34,7 @@ class Store:
         self.url = url = Url.parse(text)
         if not text.strip() or not url.place:
             raise InputError("The URL names no place. Write it as in s3://bucket/folder or file:///folder.")
-        if url.scheme in _S3:
+        if url.scheme in S3_SCHEMES:
             import_extra("s3fs", extra="s3", purpose="An s3:// URL")
         try:
             fsspec.get_filesystem_class(url.scheme)
@@ -80,7 +79,7 @@ class Store:
         from fsspec.callbacks import Callback
 
         options: dict[str, Any] = {"callback": Callback(hooks={"progress": lambda *_, **__: progress()})}
-        if self.url.scheme in _S3:
+        if self.url.scheme in S3_SCHEMES:
             options |= {"chunksize": _S3_PART_BYTES, "max_concurrency": 2}
         self._replace(name, lambda path: self._files.put_file(str(source), path, **options))
 
@@ -139,7 +138,7 @@ def _connect(url: Url) -> tuple[Any, str]:
     if url.scheme not in _WEB:
         options |= {key: parse_value(v) if v.lower() in ("true", "false") else v for key, v in url.options.items()}
     login = f"{url.userinfo}@" if url.userinfo else ""
-    if url.scheme in _S3:
+    if url.scheme in S3_SCHEMES:
         # We retry ourselves: botocore's pauses draw on the global random state, which belongs to the run.
         options.setdefault("config_kwargs", {"retries": {"total_max_attempts": 1}})
         if login:

@@ -7,8 +7,9 @@ from urllib.parse import parse_qsl, unquote
 
 HIDDEN = "***"
 _SCHEME = re.compile(r"\s*([A-Za-z][\w+.:-]+)://")
-# Secret keys are often pasted with their slashes unescaped. After the colon, only digits mean a port.
-_USERINFO = re.compile(r"([^/:?]*:(?!\d+/)[^?]*|[^/?]*:[^/]*|[^/?]*)@")
+S3_SCHEMES = ("s3", "s3a")
+_USERINFO = re.compile(r"([^/:?@]*(:[^@]*)?(@[^/@]*)*)@")  # secret keys are often pasted with their slashes unescaped
+_HOST_AND_PORT = re.compile(r"[^/:?@]*:\d+[/?]")
 
 
 def is_url(location: object) -> bool:
@@ -30,18 +31,17 @@ class Url:
         if not (scheme := _SCHEME.match(text)):
             return cls("file", str(Path(text).expanduser().absolute()))
         name, rest, userinfo = scheme[1].lower(), text[scheme.end() :].strip(), ""
-        if found := _USERINFO.match(rest):
+        if (found := _USERINFO.match(rest)) and (name in S3_SCHEMES or not _HOST_AND_PORT.match(rest)):
             userinfo, rest = found[1], rest[found.end() :]
         place, _, query = rest.partition("?")
         if name == "file":
             place = place.removeprefix("localhost") if place.startswith("localhost/") else place
-            place = str(Path(place).expanduser().absolute())
+            place = str(Path(unquote(place)).expanduser().absolute())
         return cls(name, place.rstrip("/") or place, userinfo, query)
 
     def __str__(self) -> str:
-        return (
-            f"{self.scheme}://{f'{HIDDEN}@' if self.userinfo else ''}{self.place}{f'?{HIDDEN}' if self.query else ''}"
-        )
+        place = self.place.replace("%", "%25").replace("?", "%3F") if self.scheme == "file" else self.place
+        return f"{self.scheme}://{f'{HIDDEN}@' if self.userinfo else ''}{place}{f'?{HIDDEN}' if self.query else ''}"
 
     @property
     def lacks_credentials(self) -> bool:
