@@ -86,6 +86,20 @@ class ActionCodec:
         return flags
 
 
+def random_actions(layout: ActionLayout, rows: int, masks: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Uniform over the allowed options and within bounds; standard normal where there are no bounds."""
+    actions = np.empty((rows, layout.width), layout.dtype)
+    draws = rng.random((rows, layout.options)) + (0 if masks is None else masks)
+    start = 0
+    for column, options in enumerate(layout.choices):
+        actions[:, column] = draws[:, start : start + options].argmax(axis=1)
+        start += options
+    if layout.continuous:
+        shape = (rows, layout.continuous)
+        actions[:, len(layout.choices) :] = np.where(layout.bounded, rng.uniform(-1, 1, shape), rng.normal(size=shape))
+    return actions
+
+
 def _assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _assemble(space[key], values) for key in sorted(space.spaces, key=str)}

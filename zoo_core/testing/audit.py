@@ -1,6 +1,6 @@
 """Environments that keep their own record of what is done to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,6 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from zoo_core.api import ActionLayout
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.spaces import leaves, name_of
 from zoo_core.envs.wrappers import MASK
@@ -51,6 +50,16 @@ class Wander(gymnasium.Env):
         if not self._choices:
             return {}
         return {MASK: np.concatenate([np.arange(size) != self.np_random.integers(size) for size in self._choices])}
+
+
+class RestorableWander(Wander):
+    """Restored by snapshot, so that a wrapper's own state does not come back by replay."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"time": self.time}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.time = state["time"]
 
 
 @dataclass
@@ -106,12 +115,6 @@ class _Audited(gymnasium.Wrapper):
             if not isinstance(leaf, spaces.Box)
         ]
         return bool(self._mask[np.concatenate(chosen) > 0].all())
-
-
-def random_actions(layout: ActionLayout, rows: int, masks: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    scores = rng.random((rows, layout.options)) + (0 if masks is None else masks)
-    chosen = [part.argmax(1) for part in np.split(scores, np.cumsum(layout.choices, dtype=int), 1)[:-1]]
-    return np.column_stack([*chosen, rng.uniform(-1, 1, (rows, layout.continuous))]).astype(layout.dtype)
 
 
 def at(value: Any, path: tuple[Any, ...]) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 
 from zoo_core.api import EnvRequest, InputError, Spaces
 from zoo_core.api.seeding import derive_seed, separate_globals
-from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.actions import ActionCodec, random_actions
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import ApiCheck
 from zoo_core.envs.spaces import leaves, name_of
@@ -25,7 +25,7 @@ from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 from zoo_core.runs.algorithms import misfit
 from zoo_core.runs.plan import DEFAULTS, find_factory, open_source
-from zoo_core.testing.audit import at, outside, random_actions
+from zoo_core.testing.audit import at, outside
 from zoo_core.testing.case import Breach, Case, case
 
 _LEAST_STEPS = 2_000

@@ -1,8 +1,8 @@
 """Tiny environments that each ask a learner one question, and are judged by its behaviour alone.
 
 Most begin with one of four cues and a choice between two sides. The right side differs from cue to cue, so that an
-untrained policy is unlikely to pass. The cues keep the faults apart too: at every stage of learning, the faulty
-learner that a probe is after prefers the wrong side.
+untrained policy is unlikely to pass. Training stops once a probe is solved, so the rewards are such that the faulty
+learner it is after prefers the wrong side from its first update on, and not only in the end.
 """
 
 from collections.abc import Mapping

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from zoo_core.api import EnvRequest, Episode, InputError, VectorEnv
+from zoo_core.api import EnvRequest, InputError, Preprocessor
 from zoo_core.envs.source import Source
 from zoo_core.envs.wrappers import prepare
 from zoo_core.executors.process import ProcessExecutor
@@ -20,37 +20,26 @@ from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.runs.checkpoints import read_state, write_state
 from zoo_core.runs.plan import open_source
-from zoo_core.testing.audit import IMAGE, VECTOR, Wander, outside, random_actions
+from zoo_core.testing.audit import IMAGE, VECTOR, RestorableWander, outside
 from zoo_core.testing.case import Breach, Case, case
 from zoo_core.testing.trial import difference
+from zoo_core.testing.walks import COPIES, STEPS, Walker, fresh_walk, random_step, walk
 
 Sources = Callable[[], list[Source]]
-_STEPS = 60
-_COPIES = 3
 _USUAL_ENV = "CartPole-v1"
-_SHOWN = ("observations", "successors", "rewards", "terminated", "truncated", "resets")
-
-
-class _Restorable(Wander):
-    """Restored by snapshot, so that a wrapper's own state does not come back by replay."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"time": self.time}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.time = state["time"]
 
 
 def preprocessor_cases(piece: Any, env: Any, args: Mapping[str, Any], seed: int) -> list[Case]:
     samples = [(VECTOR, Discrete(3)), (VECTOR, Box(-2, 1, (2,))), (IMAGE, Discrete(3))]
-    envs = [env] if env is not None else [functools.partial(_Restorable, *sample) for sample in samples]
-    sources = functools.cache(lambda: _open(envs, args, [piece], None))
+    envs = [env] if env is not None else [functools.partial(RestorableWander, *sample) for sample in samples]
+    chain = tuple(link.preprocessor for link in build_chain([piece]))
+    sources = functools.cache(lambda: _open(envs, args, chain, None))
     first = [case(spaces, sources, seed, needs="targets"), case(learns_nothing, sources, seed, needs="spaces")]
     return first + _batch_cases(sources, seed)
 
 
 def factory_cases(reference: Any, env: Any, args: Mapping[str, Any], seed: int) -> list[Case]:
-    sources = functools.cache(lambda: _open([env or _USUAL_ENV], args, [], reference))
+    sources = functools.cache(lambda: _open([env or _USUAL_ENV], args, (), reference))
     first = [case(spaces, sources, seed, needs="targets"), case(endings, sources, seed, needs="spaces")]
     return first + _batch_cases(sources, seed)
 
@@ -79,11 +68,11 @@ def spaces(sources: Sources, seed: int) -> None:
 def learns_nothing(sources: Sources, seed: int) -> None:
     """An episode does not depend on the episodes before it."""
     for source in sources():
-        with contextlib.closing(source.open(range(_COPIES), native=False)) as env:
+        with contextlib.closing(source.open(range(COPIES), native=False)) as env:
             plays = []
             for _ in range(2):
-                env.play(range(_COPIES))
-                plays.append(_walk(env, seed))
+                env.play(range(COPIES))
+                plays.append(walk(env, seed))
         if change := difference(*plays):
             raise Breach(
                 f"When the same episodes are played again, {change}.",
@@ -95,11 +84,11 @@ def learns_nothing(sources: Sources, seed: int) -> None:
 def endings(sources: Sources, seed: int) -> None:
     """A step that ends an episode reports it, flags one kind of ending, and keeps the true successor apart."""
     for source in sources():
-        with contextlib.closing(source.open(range(_COPIES))) as env:
+        with contextlib.closing(source.open(range(COPIES))) as env:
             env.reset()
             rng = np.random.default_rng(seed)
-            for step in range(1, 5 * _STEPS):
-                episodes, going = _step(env, rng), env.active & ~env.resets
+            for step in range(1, 5 * STEPS):
+                episodes, going = random_step(env, rng), env.active & ~env.resets
                 ended = env.terminated | env.truncated
                 faults = {
                     "is both terminated and truncated": (env.terminated & env.truncated).any(),
@@ -115,7 +104,7 @@ def endings(sources: Sources, seed: int) -> None:
 def seeds(sources: Sources, seed: int) -> None:
     """The same seed and actions give the same steps."""
     for source in sources():
-        if change := difference(_fresh_walk(source, seed), _fresh_walk(source, seed)):
+        if change := difference(fresh_walk(source, seed), fresh_walk(source, seed)):
             raise Breach(f"Between two batches, {change}.", "Copies share state, or their randomness ignores the seed.")
 
 
@@ -124,15 +113,15 @@ def resume(sources: Sources, seed: int) -> None:
     for source in sources():
         if not source.factory.restorable:
             raise SkipTest("the factory declares that it cannot restore")
-        with contextlib.closing(source.open(range(_COPIES))) as env, tempfile.TemporaryDirectory() as folder:
+        with contextlib.closing(source.open(range(COPIES))) as env, tempfile.TemporaryDirectory() as folder:
             env.reset()
-            _walk(env, seed)
+            walk(env, seed)
             write_state(Path(folder, "state"), env.state_dict())
-            state, expected = read_state(Path(folder, "state")), _walk(env, seed)
-        with contextlib.closing(source.open(range(_COPIES))) as env:
+            state, expected = read_state(Path(folder, "state")), walk(env, seed)
+        with contextlib.closing(source.open(range(COPIES))) as env:
             env.reset()
             env.load_state_dict(state)
-            if change := difference(expected, _walk(env, seed)):
+            if change := difference(expected, walk(env, seed)):
                 raise Breach(
                     f"Between an unbroken and a restored batch, {change}.",
                     "A wrapper or a batch remembers something that is not in its state_dict(). In a wrapper, "
@@ -143,24 +132,18 @@ def resume(sources: Sources, seed: int) -> None:
 def workers(sources: Sources, seed: int) -> None:
     """It loads in a worker process, and gives the same steps there."""
     with contextlib.closing(ProcessExecutor()) as executor:
-        pool = executor.start([_Walker])
+        pool = executor.start([Walker])
         for source in sources():
-            if change := difference(_fresh_walk(source, seed), pool.map("walk", [(source, seed)])[0]):
+            if change := difference(fresh_walk(source, seed), pool.map("walk", [(source, seed)])[0]):
                 raise Breach(f"Between here and a worker, {change}.", "It relies on state of the main process.")
 
 
-class _Walker:
-    def walk(self, source: Source, seed: int) -> dict[str, np.ndarray]:
-        return _fresh_walk(source, seed)
-
-
-def _open(envs: list[Any], args: Mapping[str, Any], chain: list[Any], factory: Any) -> list[Source]:
+def _open(envs: list[Any], args: Mapping[str, Any], chain: tuple[Preprocessor, ...], factory: Any) -> list[Source]:
     """A source for each of the environments that is not refused."""
-    preprocessors = tuple(link.preprocessor for link in build_chain(chain))
     opened, refusals = [], []
     for env in envs:
         try:
-            opened.append(open_source(EnvRequest(references.absolute(env), args, preprocessors), factory))
+            opened.append(open_source(EnvRequest(references.absolute(env), args, chain), factory))
         except InputError as error:
             refusals.append(str(error))
     if not opened:
@@ -171,7 +154,7 @@ def _open(envs: list[Any], args: Mapping[str, Any], chain: list[Any], factory: A
 def _require_inside(env: gymnasium.Env, seed: int) -> None:
     env.action_space.seed(seed)
     observation, ended = env.reset(seed=seed)[0], False
-    for _ in range(_STEPS):
+    for _ in range(STEPS):
         if problem := outside(env.observation_space, observation):
             raise Breach(f"In one step, {problem}.", "Observations are changed, but `observation_space` is not.")
         if ended:
@@ -179,21 +162,3 @@ def _require_inside(env: gymnasium.Env, seed: int) -> None:
         else:
             observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
             ended = terminated or truncated
-
-
-def _step(env: VectorEnv, rng: np.random.Generator) -> list[Episode]:
-    return env.step(random_actions(env.spaces.action, env.rows, env.masks, rng))
-
-
-def _walk(env: VectorEnv, seed: int) -> dict[str, np.ndarray]:
-    rng, seen = np.random.default_rng(seed), []
-    for _ in range(_STEPS):
-        _step(env, rng)
-        seen.append([getattr(env, name).copy() for name in _SHOWN])
-    return {f"`{name}`": np.stack(column) for name, column in zip(_SHOWN, zip(*seen, strict=True), strict=True)}
-
-
-def _fresh_walk(source: Source, seed: int) -> dict[str, np.ndarray]:
-    with contextlib.closing(source.open(range(_COPIES))) as env:
-        env.reset()
-        return _walk(env, seed)

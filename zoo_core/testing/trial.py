@@ -88,9 +88,7 @@ class Subject:
         self, make: Callable[..., gymnasium.Env], config: Mapping[str, Any] | None = None, workers: int = 1
     ) -> Iterator[Trial]:
         algorithm, ledger = Algorithm.find(self.reference), Ledger()
-        presets = shipped_presets(algorithm.spec)
-        # Algorithms may share a file of presets.
-        preset = presets.get(f"{PRESET}-{algorithm.spec.name}") or presets.get(PRESET) or Preset()
+        preset = shipped_presets(algorithm.spec).get(PRESET, Preset())
         discount = {"gamma": GAMMA} if "gamma" in algorithm.config_class.model_fields else {}
         settings = {
             "algorithm": self.reference,
