@@ -60,7 +60,9 @@ class Planner:
                 except InputError as error:
                     if not (spec.outline.skip_unfit and isinstance(error, MisfitError)):
                         raise InputError(f"{name} on {task}: {error}") from error
-                    skipped.append(Skip(name, task, str(error)))
+                    skipped.append(
+                        Skip(name, task, str(error).partition(". ")[0] + ".")
+                    )  # the cause, without the remedy
                     continue
                 if trials.setdefault(trial.folder, trial) is not trial:
                     raise InputError(f"{name} on {task} is listed twice. Remove one, or give each a `name`.")

@@ -10,6 +10,8 @@ from statistics import fmean
 from zoo_core.runs.folder import RunFolder
 
 _TAIL_BYTES = 8192
+_TELLING_SHARE = 0.03
+"""Before this much of a run, its pace is mostly start-up."""
 
 
 class Progress:
@@ -45,7 +47,7 @@ class Progress:
         for run, (began, steps, share_at_start) in self._active.copy().items():
             share = _share_done(run, steps)
             active[run] = 1 - share
-            if share > share_at_start:
+            if share > share_at_start + _TELLING_SHARE:
                 expected.setdefault(run.parent, (time.monotonic() - began) / (share - share_at_start))
         if not expected:
             return None
