@@ -18,7 +18,7 @@ def test_the_true_successor_is_kept_apart_from_the_reset():
     assert (env.terminated[0], env.truncated[0], env.resets[0]) == (False, True, True)
     assert episode == (0, 2.0, 2, {"success": 1.0})
     env.step(first_action(env))
-    assert not (env.truncated[0] or env.resets[0])
+    assert (env.truncated[0], env.resets[0]) == (False, False)
 
 
 def test_terminated_wins_over_truncated():

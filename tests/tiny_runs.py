@@ -1,0 +1,25 @@
+"""Settings that make each built-in algorithm do everything that it does within a few hundred steps."""
+
+import json
+
+ON_POLICY = {"num_envs": 2, "rollout_steps": 8, "hidden": [4]}
+REPLAY = {"hidden": [4], "batch_size": 8, "buffer_size": 200, "learning_starts": 50, "n_step": 3, "prioritized": True}
+TINY = {
+    "pg": ON_POLICY | {"minibatch_size": 8, "epochs": 2},
+    "ppo": ON_POLICY | {"minibatch_size": 16, "epochs": 1, "recurrent": True, "recurrent_size": 4},
+    "a2c": ON_POLICY,
+    "a3c": ON_POLICY | {"recurrent_size": 4},
+    "dqn": REPLAY | {"num_envs": 2, "target_every": 10},
+    "sac": REPLAY | {"train_every": 8},
+    "es": {"hidden": [4], "population": 4, "noise_size": 1000},
+}
+
+
+def lines_of(folder):
+    """`metrics.jsonl` without the figures that depend on the clock."""
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [{tag: value for tag, value in line.items() if not tag.startswith("time/")} for line in lines]
+
+
+def outcome(folder):
+    return (folder / "policy.safetensors").read_bytes(), lines_of(folder)
