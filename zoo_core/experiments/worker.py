@@ -1,8 +1,6 @@
 """Trains one run after another in a process that starts only once."""
 
 import contextlib
-import platform
-import re
 import shutil
 import signal
 import tempfile
@@ -13,8 +11,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import gymnasium
-import psutil
-import torch
 
 from zoo_core.api import InputError, ZooError
 from zoo_core.experiments import layout
@@ -25,7 +21,6 @@ from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.launch import resume_run, start_run
 from zoo_core.runs.monitor import Monitor, RunResult
 from zoo_core.runs.signals import Interrupted
-from zoo_core.runs.worker_count import usable_cores
 
 ATTEMPTS = 2
 """An executor repeats the call of a worker that died. A run that kills this many has failed."""
@@ -155,8 +150,7 @@ def _train(job: Job, root: Path) -> Outcome:
         message = str(error) if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
         return Outcome(error=message, trace=traceback.format_exc())
     seconds = time.monotonic() - began
-    record = {"seconds": seconds, "pruned": outcome.pruned, "hardware": _hardware(settings.device)}
-    layout.write_json(folder.path / layout.OUTCOME, record)
+    layout.write_json(folder.path / layout.OUTCOME, {"seconds": seconds, "pruned": outcome.pruned})
     return replace(outcome, seconds=seconds)
 
 
@@ -167,14 +161,3 @@ def _wait_for_lock(folder: RunFolder) -> None:
         with contextlib.suppress(InputError), folder.locked():
             return
         time.sleep(0.05)
-
-
-def _hardware(device: str) -> str:
-    processor = platform.processor() or platform.machine()
-    with contextlib.suppress(OSError):
-        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            processor = model[1]
-    parts = [processor, f"{usable_cores()} cores", f"{psutil.virtual_memory().total / 2**30:.0f} GiB"]
-    if device.startswith("cuda"):
-        parts.append(torch.cuda.get_device_name(device))
-    return ", ".join([*parts, f"{platform.system()} {platform.machine()}"])

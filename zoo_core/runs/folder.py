@@ -3,11 +3,9 @@
 import contextlib
 import itertools
 import json
-import platform
 import re
 import shutil
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +13,9 @@ import filelock
 
 from zoo_core.api import InputError
 from zoo_core.runs.files import FORMAT_VERSION, PARTIAL_SUFFIX, atomic_write, check_format
+from zoo_core.runs.machine import hardware, versions
 from zoo_core.runs.settings import RunSettings
 
-_VERSIONED = ("zoo-core", "torch", "numpy", "gymnasium", "onnxruntime")
 _LOCK = ".lock"
 
 
@@ -72,11 +70,8 @@ class RunFolder:
             lock.release()
 
     def write_record(self, settings: dict[str, Any]) -> dict[str, Any]:
-        versions = {"python": platform.python_version()}
-        for name in _VERSIONED:
-            with contextlib.suppress(metadata.PackageNotFoundError):
-                versions[name] = metadata.version(name)
-        record = {"format": FORMAT_VERSION, **settings, "versions": versions}
+        machine = {"versions": versions(), "hardware": hardware(settings["device"])}
+        record = {"format": FORMAT_VERSION, **settings, **machine}
         try:
             with atomic_write(self.record) as file:
                 file.write(json.dumps(record, indent=2).encode() + b"\n")

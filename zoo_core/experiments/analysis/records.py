@@ -110,7 +110,7 @@ def _read_run(folder: RunFolder, source: Path) -> Record:
         seconds=seconds,
         random_return=trial.get("random_return"),
         reference=trial.get("reference"),
-        hardware=layout.read_json(folder.path / layout.OUTCOME).get("hardware"),
+        hardware=settings.get("hardware"),
     )
 
 
