@@ -30,9 +30,9 @@ class Agent:
 
     def __init__(self, file: PolicyFile, trusted: bool, pieces: Mapping[str, Any]) -> None:
         saved, pieces = file.description, dict(pieces)
-        given = {key: pieces.pop(key) for key in ("algorithm", "preprocess") if key in pieces}
+        given: dict[str, Any] = {key: pieces.pop(key) for key in ("algorithm", "preprocess") if key in pieces}
         config = {key: value for key, value in saved["config"].items() if key not in pieces}
-        needed = {key: saved[key] for key in ("algorithm", "preprocess") if key not in given}
+        needed: dict[str, Any] = {key: saved[key] for key in ("algorithm", "preprocess") if key not in given}
         # Of the settings, only the encoder is loaded to act; the others stay text.
         check_saved({**needed, "config": {"encoder": config.get("encoder")}}, file.path, trusted)
         algorithm = Algorithm.find({**needed, **given}["algorithm"])

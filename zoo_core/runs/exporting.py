@@ -74,7 +74,7 @@ def _convert(module: Standalone) -> Any:
             verbose=False,
         )
     assert converted is not None
-    model = converted.model_proto
+    model: Any = converted.model_proto
     graph = model.graph
     for value in [*graph.input, *graph.output]:
         value.type.tensor_type.shape.dim[0].dim_param = _BATCH

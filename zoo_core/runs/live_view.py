@@ -35,20 +35,22 @@ _PROGRAM = (
 class LiveView(Observer):
     """Making one opens the window, or raises an `InputError`."""
 
+    _process: Any
+
     def __init__(self, plan: Plan, snapshot: Callable[[], Policy]) -> None:
         source = plan.source.for_evaluation(plan.settings.eval_env_args)
         title = f"{plan.algorithm.spec.name} in training"
         setup = cloudpickle.dumps((source, window_mode(source), title, plan.settings.eval_max_steps))
         self._snapshot, self._next_refresh = snapshot, 0.0
         # In a session of its own, so that Ctrl-C is the trainer's to handle.
-        self._process: Any = subprocess.Popen(
+        self._process = subprocess.Popen(
             [sys.executable, "-Pc", _PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
         timer = threading.Timer(_START_SECONDS, self._process.kill)
         try:
             timer.start()
             self._send(pickle.dumps(sys.path) + setup)
-            if (answer := self._process.stdout.readline().decode().strip()) != "ready":
+            if (answer := self._answer()) != "ready":
                 raise InputError(answer or "The window's process ended as it started. Leave --render out.")
             self._refresh(None)
         except BaseException:
@@ -64,7 +66,7 @@ class LiveView(Observer):
             self._refresh(step)
             return
         self._next_refresh = float("inf")
-        problem = self._process.stdout.read().decode().strip()
+        problem = self._answer()
         _log.log(logging.WARNING if problem else logging.INFO, f"The window has closed; training goes on. {problem}")
 
     def close(self) -> None:
@@ -77,6 +79,9 @@ class LiveView(Observer):
         for pipe in (self._process.stdin, self._process.stdout):
             with contextlib.suppress(OSError):
                 pipe.close()
+
+    def _answer(self) -> str:
+        return self._process.stdout.readline().decode().strip()
 
     def _refresh(self, step: int | None) -> None:
         start = time.monotonic()
