@@ -63,6 +63,8 @@ class PolicyGradient(Trainer):
         if config.kl_coefficient:
             self.kl_coefficient = adapt_kl_coefficient(self.kl_coefficient, metrics["kl"], config.kl_target)
             metrics["kl_coefficient"] = self.kl_coefficient
+        if self.network.normalizer.enabled:  # only now, so that the old policy above was the one that acted
+            self.network.normalizer.update(rollout.observations[rollout.active])
         return Report(env_steps=rollout.env_steps, updates=len(norms), episodes=rollout.episodes, metrics=metrics)
 
     def prepare(self, rollout: Rollout) -> Batch:
@@ -70,8 +72,6 @@ class PolicyGradient(Trainer):
         config, active = self.config, rollout.active
         observations, actions, states = map(flatten_steps, (rollout.observations, rollout.actions, rollout.states))
         masks = None if rollout.masks is None else flatten_steps(rollout.masks)
-        if self.network.normalizer.enabled:
-            self.network.normalizer.update(rollout.observations[active])
 
         # One batched pass here is much cheaper than a critic and a log-probability in every acting step.
         block = min(active.size, 256 if self.context.spaces.observation.has_images else 1024)

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.distributions import Categorical, Normal, kl_divergence
 
 from zoo_core.api import ActionLayout, InputError, NetworkConfig, ObservationLayout, Part
+from zoo_core.envs.observations import ObservationCodec
 from zoo_core.nets import ActionDistribution, Memory, Normalizer, Torso
 
 VECTOR = ObservationLayout((Part("observation", (3,)),))
@@ -66,6 +68,11 @@ def test_the_normalizer_merges_exactly_and_leaves_flags_alone():
         normalizer.update(batch)
     expected = np.stack([np.array([-3, -1, 1, 3]) / np.sqrt(5), values[:, 1]], 1)
     np.testing.assert_allclose(normalizer(torch.from_numpy(values)), expected, rtol=1e-6)
+
+
+def test_an_image_of_floats_is_divided_by_its_bound():
+    layout = ObservationCodec(spaces.Box(0, 255, (8, 8, 1))).layout
+    assert Torso(layout, NetworkConfig(encoder=nn.Flatten()))(torch.full((1, 1, 8, 8), 51.0)).unique() == 0.2
 
 
 def test_bytes_are_scaled_without_wrapping():

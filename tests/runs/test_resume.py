@@ -222,3 +222,27 @@ def test_format_1_still_opens(algorithm, tmp_path, caplog):
     assert f"Resuming at step {before[-1]['step']:,}" in caplog.text
     assert result.updates > before[-1]["train/updates"]
     assert lines_of(folder)[: len(before)] == before
+
+
+def test_deleted_checkpoints_never_lead_to_overwritten_results(tmp_path):
+    zoo_core.train(**settings_of(steps=32), out=tmp_path)
+    before = outcome(tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(InputError, match="--init-from"):
+        zoo_core.resume(tmp_path, steps=64)
+    assert outcome(tmp_path) == before
+
+
+def test_a_kill_after_the_last_checkpoint_still_gives_the_final_policy(tmp_path):
+    zoo_core.train(**settings_of(steps=32), out=tmp_path)
+    before = outcome(tmp_path)
+    (tmp_path / "policy.safetensors").unlink()
+    assert zoo_core.resume(tmp_path).ended_by == "steps"
+    assert outcome(tmp_path) == before
+
+
+def test_more_workers_leave_the_inline_executor(tmp_path):
+    zoo_core.train(**settings_of(steps=16), out=tmp_path)
+    zoo_core.resume(tmp_path, steps=32, workers=2, epochs=1)
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert (record["executor"], record["config"]["epochs"]) == ("process", 1)

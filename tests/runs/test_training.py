@@ -1,6 +1,7 @@
 import json
 import textwrap
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -21,6 +22,19 @@ from zoo_core.runs.settings import RunSettings
 
 def train(out, env=Drift, **changes):
     return zoo_core.train(**{"algorithm": "pg", "env": env, "steps": 160, "config": TINY["pg"], "out": out} | changes)
+
+
+class LateMask(Counter):
+    def step(self, action):
+        return *super().step(action)[:4], {"action_mask": [1, 0]}
+
+
+class Unsaveable(Counter):
+    def state_dict(self):
+        return {"seen": set()}
+
+    def load_state_dict(self, state):
+        pass
 
 
 def test_the_folder_and_its_figures(tmp_path):
@@ -69,12 +83,15 @@ def test_out_never_overwrites(tmp_path, monkeypatch):
         ({"init_from": "absent"}, "no policy at absent"),
         ({"observers": ["tensorbord"]}, "Did you mean 'tensorboard'"),
         ({"algorithm": "dqn", "env": "Pendulum-v1", "config": {}}, "--preprocess bin-actions"),
+        ({"env": LateMask}, "from step.. but not from reset"),
+        ({"env": Unsaveable}, "cannot hold the set"),
+        ({"out": "s3://bucket/run"}, "use --upload"),
         ({"env": lambda: AnySpaces(spaces.Text(3), spaces.Discrete(2))}, "has a Text"),
     ],
 )
 def test_bad_input_leaves_nothing_behind(changes, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        train(tmp_path / "deep" / "run", **changes)
+        train(**{"out": tmp_path / "deep" / "run"} | changes)
     assert not list(tmp_path.iterdir())
 
 
@@ -140,6 +157,9 @@ def test_fine_tuning_starts_from_the_given_weights(tmp_path):
     train(tmp_path / "next", seed=1, init_from=tmp_path / "first", config=TINY["pg"] | {"learning_rate": 1e-12})
     first, following = (zoo_core.load_policy(tmp_path / name).policy for name in ("first", "next"))
     torch.testing.assert_close(list(first.parameters()), list(following.parameters()))
+    train(tmp_path / "relu", config=TINY["pg"] | {"activation": "relu"}, steps=16)
+    train(tmp_path / "unsaid", init_from=tmp_path / "relu", config={"rollout_steps": 2}, steps=16)
+    assert "ReLU" in str(zoo_core.load_policy(tmp_path / "unsaid").policy)
     with pytest.raises(InputError, match="does not fit this run"):
         train(tmp_path / "wider", init_from=tmp_path / "first", config={"hidden": [5]})
 
@@ -201,3 +221,22 @@ def test_local_pieces_need_no_packaging(tmp_path):
     assert zoo_core.resume(tmp_path / "run", steps=192).eval_return == 2
     assert (tmp_path / "run" / "note").read_text() == "192"
     assert zoo_core.load_policy(tmp_path / "run").policy.torsos[0].size == 5
+
+
+def test_saved_arguments_keep_their_tuples_and_follow_a_moved_environment(tmp_path, caplog):
+    source = "from small_envs import Counter\ndef make(goal=None):\n    return Counter(reward=1 + (goal == (7, 7)))"
+    for name in ("here.py", "there.py"):
+        (tmp_path / name).write_text(source)
+    run = train(tmp_path / "run", f"{tmp_path}/here.py:make", env_args={"goal": (7, 7)}, steps=16).run_dir
+    assert zoo_core.resume(run, steps=32).eval_return == 6
+    assert zoo_core.evaluate(run / "policy.safetensors", f"{tmp_path}/there.py:make").mean_return == 6
+    assert zoo_core.evaluate(run, Counter).mean_return == 3
+    assert "saved arguments goal are left out" in caplog.text
+
+
+def test_wrappers_that_a_snapshot_would_miss_are_named():
+    def make():
+        return gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.TimeLimit(Unsaveable(), 9), 2)
+
+    plan = make_plan(RunSettings.parse({"algorithm": "pg", "env": make, "preprocess": "reward-clip", "workers": 1}))
+    assert "its wrappers FrameStackObservation do not" in plan.notes[-1]

@@ -19,6 +19,8 @@ class Part:
     dtype: Literal["float32", "uint8"] = "float32"
     categorical: bool = False
     """Whether it holds only flags, such as a one-hot code, which need no normalising."""
+    peak: float = 1.0
+    """For an image of floats, its largest finite bound, which the network divides it by."""
 
     @property
     def is_image(self) -> bool:

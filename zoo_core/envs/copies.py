@@ -1,6 +1,7 @@
 """One environment copy, and how it comes back in mid-episode without being pickled."""
 
 import copy
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.wrappers import ScoreKeeper, layers
 
 MAX_LOGGED_ACTIONS = 100_000
+_KNOWN_WRAPPERS = re.compile(r"TimeLimit|OrderEnforcing|PassiveEnvChecker|Transform(Reward|Observation|Action)")
 
 
 class Copy:
@@ -37,6 +39,11 @@ class Copy:
         if self.snapshots:
             return {**state, "layers": [_layer_state(layer) for layer in layers(self.env)]}
         return {**state, "actions": np.array(self.log, codec.layout.dtype).reshape(-1, codec.layout.width)}
+
+    def unsaved_wrappers(self) -> tuple[str, ...]:
+        kinds = [type(layer) for layer in layers(self.env) if self.snapshots and not hasattr(layer, "state_dict")]
+        foreign = [kind.__name__ for kind in kinds if not kind.__module__.startswith("zoo_core.")]
+        return tuple(name for name in foreign if not _KNOWN_WRAPPERS.fullmatch(name))
 
     def load_snapshot(self, state: Mapping[str, Any]) -> None:
         self._restart(state)

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from zoo_core.api import InputError, ObservationLayout, Part
+from zoo_core.envs.actions import HUGE_BOUND
 from zoo_core.envs.spaces import KeyPath, choices_of, leaves, name_of
 from zoo_core.preprocessors.image_shapes import channel_order, holds_bytes
 
@@ -40,6 +41,7 @@ class Leaf:
             tuple(map(int, shape)),
             "uint8" if holds_bytes(space) else "float32",
             categorical=not isinstance(space, spaces.Box),
+            peak=_peak(space) if channel_order(space) and not holds_bytes(space) else 1.0,
         )
 
     def write(self, out: np.ndarray, observation: Any) -> None:
@@ -57,6 +59,11 @@ class Leaf:
         if ((indices < 0) | (indices >= self.sizes)).any():
             raise ValueError(f"{observation!r} is outside {self.space}")
         out[indices + self.offsets] = 1
+
+
+def _peak(space: spaces.Box) -> float:
+    peak = max(abs(float(space.low.min())), abs(float(space.high.max())))
+    return peak if 1 < peak < HUGE_BOUND else 1.0
 
 
 class ObservationCodec:

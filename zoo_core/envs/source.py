@@ -34,6 +34,8 @@ class Source:
     """The measured cost of one step of one copy."""
     registration: Any
     """The Gymnasium registry's entry, which a worker lacks if it was made at run time."""
+    unsaved_wrappers: tuple[str, ...] = ()
+    """Wrappers whose state, if they have any, a snapshot would miss."""
 
     @classmethod
     def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "Source":
@@ -47,12 +49,13 @@ class Source:
         frames = next((layer.stack_size for layer in layers(env) if hasattr(layer, "stack_size")), 1)
         observations = ObservationCodec(env.observation_space, frames)
         actions = ActionCodec(env.action_space, masked=info.get(MASK) is not None)
+        trial = Copy(env, keeper, 0, seed)
         try:
-            seconds = _time_steps(LocalVectorEnv([Copy(env, keeper, 0, seed)], observations, actions))
+            seconds = _time_steps(LocalVectorEnv([trial], observations, actions))
         except RunError as error:
             raise InputError(str(error)) from error
         registration = gymnasium.registry.get(request.env) if isinstance(request.env, str) else None
-        return cls(factory, request, seed, observations, actions, seconds, registration)
+        return cls(factory, request, seed, observations, actions, seconds, registration, trial.unsaved_wrappers())
 
     @property
     def spaces(self) -> Spaces:
@@ -108,6 +111,7 @@ class ApiCheck(gymnasium.Wrapper):
             raise
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise old_api_error("does not return (observation, info) from reset()")
+        self._masked = result[1].get(MASK) is not None or (isinstance(result[0], dict) and MASK in result[0])
         return result
 
     def step(self, action: Any) -> Any:
@@ -121,6 +125,8 @@ class ApiCheck(gymnasium.Wrapper):
             raise old_api_error(f"returns {'four' if len(result) == 4 else len(result)} values from step()")
         if np.ndim(result[1]):
             raise InputError(f"The environment's reward has shape {np.shape(result[1])}. Return a single float.")
+        if not self._masked and result[4] and result[4].get(MASK) is not None:
+            raise InputError(f"The environment gives an {MASK} from step() but not from reset(). Give it from both.")
         return result
 
 

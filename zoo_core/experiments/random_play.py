@@ -11,6 +11,7 @@ import numpy as np
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.actions import random_actions
 from zoo_core.envs.source import Source
+from zoo_core.runs.settings import read_arguments
 
 _log = logging.getLogger("zoo")
 MOST_EPISODES = 100
@@ -28,7 +29,9 @@ class RandomPlay:
         key = json.dumps([task, settings["preprocess"], settings["eval_max_steps"]])
         if key not in self._known:
             _log.info(f"Measuring random play in {task}")
-            self._known[key] = _measure(source().for_evaluation(settings["eval_env_args"]), settings["eval_max_steps"])
+            self._known[key] = _measure(
+                source().for_evaluation(read_arguments(settings["eval_env_args"])), settings["eval_max_steps"]
+            )
         return self._known[key]
 
 

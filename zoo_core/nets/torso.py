@@ -36,7 +36,8 @@ class Torso(nn.Module):
     def forward(self, observations: Tensor | dict[str, Tensor]) -> Tensor:
         if self._needs_no_split:
             return self.encoder(observations)
-        parts = {name: _as_float(part) for name, part in self.layout.split(observations).items()}
+        pieces = self.layout.split(observations)
+        parts = {part.name: _as_float(pieces[part.name], part.peak) for part in self.layout.parts}
         return self.encoder(parts if len(parts) > 1 else next(iter(parts.values())))
 
     def train(self, mode: bool = True) -> Self:
@@ -57,11 +58,11 @@ class Torso(nn.Module):
         return features.shape[1]
 
 
-def _as_float(part: Tensor) -> Tensor:
+def _as_float(part: Tensor, peak: float) -> Tensor:
     if part.ndim == 4 and not torch.compiler.is_exporting():
         part = part.contiguous(memory_format=torch.channels_last)
     if part.dtype != torch.uint8:
-        return part
+        return part if peak == 1 else part / peak
     return part.float().sub_(128).mul_(1 / 128)  # to float first: bytes would wrap around
 
 

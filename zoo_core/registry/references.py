@@ -32,6 +32,13 @@ def placeholder(value: Any) -> str:
     return _PLACEHOLDER + getattr(value, "__qualname__", type(value).__qualname__)
 
 
+def short_name(reference: Any) -> str:
+    """The name without its file or module."""
+    if isinstance(reference, str):
+        return reference.rpartition(":")[2]
+    return getattr(reference, "__name__", type(reference).__name__)
+
+
 def is_placeholder(reference: Any) -> bool:
     return isinstance(reference, str) and reference.startswith(_PLACEHOLDER)
 

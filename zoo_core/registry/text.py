@@ -18,7 +18,8 @@ def parse_value(text: str) -> Any:
     for parse in (json.loads, ast.literal_eval):
         try:
             value = parse(text)
-            return json.loads(json.dumps(value, allow_nan=False))  # only what a saved run can hold
+            json.dumps(value, allow_nan=False)  # only what a saved run can hold
+            return value
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     if text.startswith("[") and text.endswith("]"):

@@ -1,5 +1,6 @@
 """A saved policy, ready to drive a Gymnasium environment."""
 
+import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,11 @@ from zoo_core.runs.algorithms import Algorithm
 from zoo_core.runs.download import download_policy
 from zoo_core.runs.plan import open_source
 from zoo_core.runs.policy_file import PolicyFile, read_policy
+from zoo_core.runs.settings import read_arguments
 from zoo_core.runs.trust import check_saved
 from zoo_core.runs.urls import is_url
+
+_log = logging.getLogger("zoo")
 
 
 class Agent:
@@ -93,10 +97,13 @@ class Agent:
         """Evaluation environments: those it was trained on, or `env`."""
         saved, args = self._file.description, dict(env_args or {})
         factory = None
-        if env is None or references.absolute(env) == saved["env"] or references.is_placeholder(saved["env"]):
-            inherited = {key: value for key, value in saved["env_args"].items() if key not in args}
+        inherited = {key: value for key, value in saved["env_args"].items() if key not in args}
+        # The same environment is often given from another folder, or as an object.
+        if env is None or references.is_placeholder(saved["env"]) or _same_name(env, saved["env"]):
             check_saved({"env_args": inherited}, self._file.path, self._trusted)
-            args = inherited | args
+            args = read_arguments(inherited) | args
+        elif inherited:
+            _log.warning(f"This is another environment, so the saved arguments {', '.join(inherited)} are left out.")
         if env is None:
             env, factory = saved["env"], saved["env_factory"]
             check_saved({"env": env, "env_factory": factory}, self._file.path, self._trusted)
@@ -113,6 +120,10 @@ class Agent:
                 f"The policy is for observations {own[0]} and actions {own[1]}, but this environment has "
                 f"{observations} and {actions}. Use the environment that it was trained on."
             )
+
+
+def _same_name(first: Any, second: Any) -> bool:
+    return references.short_name(first) == references.short_name(second)
 
 
 def _meaning(observations: gymnasium.Space, actions: gymnasium.Space) -> tuple[Any, ...]:

@@ -50,8 +50,8 @@ class Checkpoints:
             return state
         if damaged:
             raise InputError(
-                f"Every checkpoint in {self.directory} is damaged. Restore one from a copy, or delete them to repeat "
-                "the run from its start."
+                f"Every checkpoint in {self.directory} is damaged. Restore one from a copy, or begin a new run from "
+                "its policy with `zoo train --init-from`."
             )
         return None
 
@@ -68,6 +68,14 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
                 count = max(1, _CHUNK_BYTES // max(1, rows[:1].nbytes))
                 for start in range(0, len(rows), count):
                     member.write(np.ascontiguousarray(rows[start : start + count]).reshape(-1).view(np.uint8).data)
+
+
+def check_state(state: Mapping[str, Any]) -> None:
+    """Refuse now what would fail at the first checkpoint."""
+    try:
+        _encode(state, [], "state")
+    except RunError as error:
+        raise InputError(str(error)) from error
 
 
 def read_state(path: Path) -> dict[str, Any]:

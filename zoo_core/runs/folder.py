@@ -15,6 +15,7 @@ from zoo_core.api import InputError
 from zoo_core.runs.files import FORMAT_VERSION, PARTIAL_SUFFIX, atomic_write, check_format
 from zoo_core.runs.machine import hardware, versions
 from zoo_core.runs.settings import RunSettings
+from zoo_core.runs.urls import is_url
 
 _LOCK = ".lock"
 
@@ -34,6 +35,8 @@ class RunFolder:
     @classmethod
     def claim(cls, out: str | Path | None, name: str) -> "RunFolder":
         """An empty folder for a new run: `out`, or the next free `runs/NAME-N`."""
+        if is_url(out):
+            raise InputError("--out takes a folder on this machine, not a URL. To mirror the run there, use --upload.")
         if out is not None:
             folder = cls(Path(out).expanduser().absolute())
             folder._make(exist_ok=True)

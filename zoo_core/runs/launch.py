@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from zoo_core.api import InputError
-from zoo_core.runs.checkpoints import Checkpoints
+from zoo_core.api import ActorCriticConfig, InputError
+from zoo_core.registry import references
+from zoo_core.runs.algorithms import Algorithm
+from zoo_core.runs.checkpoints import Checkpoints, check_state
 from zoo_core.runs.download import downloaded_run, unusable_addresses
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.live_view import LiveView
@@ -37,22 +39,17 @@ def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = 
 
 def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -> RunResult:
     weights = None
-    if is_url(settings.init_from):
-        raise InputError("--init-from takes a file or a folder on this machine, not a URL. Download the policy first.")
     if settings.init_from is not None:
-        weights = read_policy(settings.init_from).weights
-        settings = settings.replace(init_from=str(Path(settings.init_from).expanduser().resolve()))
+        settings, weights = _fine_tuning(settings, settings.init_from)
     plan = make_plan(settings)
-    env_name = (
-        settings.env.rpartition(":")[2] if isinstance(settings.env, str) else getattr(settings.env, "__name__", "env")
-    )
-    folder = RunFolder.claim(out, f"{plan.algorithm.spec.name}-{env_name}")
+    folder = RunFolder.claim(out, f"{plan.algorithm.spec.name}-{references.short_name(settings.env)}")
     with folder.locked():
         folder.require_empty()  # again, now that nobody else can be starting here
         run = Run(plan, folder, monitor)
         try:
             with run:
                 run.build(weights)
+                check_state(run.trainer.state_dict())
                 _attach_extras(run)
                 return run.train(_announce(plan, folder, plan.settings.to_data()))
         except Exception:
@@ -71,39 +68,82 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
         raise InputError("--out is for a run at a URL. A run on this machine carries on in its own folder.")
     folder = RunFolder(Path(run_dir).expanduser().absolute())
     saved = folder.read_settings()
-    changes |= unusable_addresses(saved, changes, folder)
+    changes = _complete(changes, saved) | unusable_addresses(saved, changes, folder)
     with folder.locked():
-        state = Checkpoints(folder.checkpoints).load_latest()
-        standing = Standing()
-        if state is not None:
-            standing.load_state_dict(state["standing"])
-        values = {**saved, **changes, "config": {**saved["config"], **changes.get("config", {})}, "preset": "none"}
+        state, standing = _latest(folder)
+        values = {**saved, **changes, "config": saved["config"] | changes["config"], "preset": "none"}
         if "steps" in changes and standing.ended_by == "return":
             values["stop_at_return"] = changes.get("stop_at_return")
         settings = RunSettings.parse(values)
         total = settings.steps or 0
         if total <= standing.steps and total != saved["steps"]:
             raise InputError(f"The run is already at step {standing.steps:,}. --steps is the new total: give more.")
-        if total <= standing.steps or (standing.ended_by == "return" and settings.stop_at_return is not None):
+        finished = total <= standing.steps or (standing.ended_by == "return" and settings.stop_at_return is not None)
+        if finished and _policy_step(folder) == standing.steps:
             _log.warning(f"The run finished at step {standing.steps:,}; there is nothing to do. --steps extends it.")
             if settings.upload:
                 Uploader(folder.path, settings).finish()
             return standing.result(folder, total)
 
         inherited = {key: value for key, value in saved.items() if key not in changes}
-        inherited["config"] = {k: v for k, v in saved["config"].items() if k not in changes.get("config", {})}
+        inherited["config"] = {key: value for key, value in saved["config"].items() if key not in changes["config"]}
         check_saved(inherited, folder.path, trust_code or not folder.downloaded.exists())
         plan = make_plan(settings)
         with Run(plan, folder, monitor) as run:
             run.build(read_policy(settings.init_from).weights if settings.init_from and state is None else None)
             if state is not None:
-                _restore(run, state)
+                _restore(run, state, finished)
                 del state  # it may map a large file that is about to be deleted
             _attach_extras(run)
             _log.info(f"Resuming at step {standing.steps:,}")
-            return run.train(
-                _announce(plan, folder, plan.settings.to_data() | {"preset": saved["preset"]}, notes=False)
-            )
+            data = plan.settings.to_data() | {"preset": saved["preset"]}
+            return run.train(_announce(plan, folder, data, notes=False))
+
+
+def _fine_tuning(settings: RunSettings, location: str) -> tuple[RunSettings, Mapping[str, Any]]:
+    """The first weights, and the settings with the network that they belong to, unless the user chose another."""
+    if is_url(location):
+        raise InputError("--init-from takes a file or a folder on this machine, not a URL. Download the policy first.")
+    file = read_policy(location)
+    known = Algorithm.find(settings.algorithm).config_class.model_fields
+    network = {
+        key: value
+        for key, value in file.description["config"].items()
+        if key in ActorCriticConfig.model_fields and key in known and key not in settings.config
+    }
+    check_saved({"config": network}, file.path, file.trusted)
+    changed = settings.replace(config=network | settings.config, init_from=str(Path(location).expanduser().resolve()))
+    return changed, file.weights
+
+
+def _complete(changes: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes to a saved run, with what follows from them."""
+    own = {key for key in changes if key in saved["config"] and key not in RunSettings.model_fields}
+    completed = {key: value for key, value in changes.items() if key not in own}
+    completed["config"] = {key: changes[key] for key in own} | dict(changes.get("config", {}))
+    if changes.get("address") or ("workers" in changes and saved["executor"] == "inline"):
+        completed.setdefault("executor", None)
+    return completed
+
+
+def _latest(folder: RunFolder) -> tuple[dict[str, Any] | None, Standing]:
+    state, standing = Checkpoints(folder.checkpoints).load_latest(), Standing()
+    if state is not None:
+        standing.load_state_dict(state["standing"])
+    elif folder.policy.exists() and not folder.downloaded.exists():
+        raise InputError(
+            f"The checkpoints of {folder.path} are gone, and starting again would overwrite its results. Put them "
+            "back, or begin a new run from its policy with `zoo train --init-from`."
+        )
+    return state, standing
+
+
+def _policy_step(folder: RunFolder) -> int | None:
+    """A run that was killed just after its last checkpoint has an older policy, or none."""
+    try:
+        return read_policy(folder.policy).description["steps"]
+    except InputError:
+        return None
 
 
 def _attach_extras(run: Run) -> None:
@@ -116,9 +156,9 @@ def _attach_extras(run: Run) -> None:
     run.observers.observers += uploaders
 
 
-def _restore(run: Run, state: Mapping[str, Any]) -> None:
+def _restore(run: Run, state: Mapping[str, Any], finished: bool) -> None:
     try:
-        run.restore(state)
+        run.restore(state, finished)
     except (RuntimeError, ValueError, KeyError) as error:
         raise InputError(
             f"The checkpoint does not fit this run's settings ({type(error).__name__}: {error}). Resume with the "

@@ -78,9 +78,10 @@ class Run(contextlib.ExitStack):
         self.trainer: Trainer = references.load(self.plan.algorithm.spec.trainer)(self.plan.config, self.context)
         self.callback(self.trainer.close)
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Any], finished: bool = False) -> None:
         self.standing.load_state_dict(state["standing"])
-        self.standing.ended_by = None
+        if not finished:
+            self.standing.ended_by = None
         self.context.steps = self.standing.steps
         self.trainer.load_state_dict(state["trainer"])
         set_global_state(state["globals"])
@@ -93,8 +94,6 @@ class Run(contextlib.ExitStack):
         self.callback(self._close_metrics)
         with stop_requests(self.monitor.abort) as signals:
             self._loop(signals)
-            with self._disk():
-                save_policy(self.folder.policy, self.trainer.policy(), self.plan, self.standing.steps)
             self._checkpoint()
         self.monitor.update(result := self._result())
         if signals:
@@ -200,6 +199,8 @@ class Run(contextlib.ExitStack):
         with self._disk():
             self.metrics.sync()
             self.checkpoints.save(self.standing.steps, state, self.settings.keep_checkpoints)
+            # Second, so that a policy with no checkpoint always means that the checkpoints were removed.
+            save_policy(self.folder.policy, self.trainer.policy(), self.plan, self.standing.steps)
         self.observers.tell("checkpoint", self.standing.steps)
         return time.perf_counter() - start
 

@@ -42,7 +42,7 @@ def make_plan(settings: RunSettings) -> Plan:
     _check_device(settings.device)
     env_id = settings.env.rpartition(":")[2] if isinstance(settings.env, str) else ""
     reason = "as asked"
-    given = [*settings.env_args, *(() if settings.preprocess is None else ["preprocess"])]
+    given = [*settings.env_args, *settings.config, *(() if settings.preprocess is None else ["preprocess"])]
     if preset := find_preset(spec, wanted, env_id, given=given):
         reason = reason if settings.preprocess is not None else "from the preset"
         settings = preset[1].apply(settings)
@@ -78,6 +78,11 @@ def make_plan(settings: RunSettings) -> Plan:
         f"Preset: {settings.preset}",
         f"Preprocessors: {', '.join(link.text for link in chain) or 'none'} ({reason})",
     ]
+    if source.unsaved_wrappers:
+        notes.append(
+            f"The environment has state_dict() but its wrappers {', '.join(source.unsaved_wrappers)} do not, so a "
+            "resume is exact only if they keep no state. Give them state_dict() and load_state_dict()."
+        )
     if not source.factory.restorable:
         notes.append(
             f"The {factory_name} environments cannot be saved, so a resume will begin new episodes. "

@@ -15,7 +15,7 @@ from zoo_core.envs.spaces import to_data
 from zoo_core.runs.files import FORMAT_VERSION, atomic_write, check_format
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.plan import Plan
-from zoo_core.runs.settings import plain
+from zoo_core.runs.settings import plain, plain_arguments
 
 _KEY = "zoo"
 _FIELDS = {
@@ -42,7 +42,7 @@ def save_policy(path: Path, policy: Policy, plan: Plan, steps: int) -> None:
         "algorithm": plan.algorithm.reference,
         "config": plain(plan.config),
         "env": plain(settings.env),
-        "env_args": plain({**settings.env_args, **settings.eval_env_args}),
+        "env_args": plain_arguments({**settings.env_args, **settings.eval_env_args}),
         "env_factory": plain(settings.env_factory),
         "preprocess": [link.text for link in plan.chain],
         "observation_space": to_data(source.observations.space),

@@ -19,7 +19,7 @@ _RUN_FIELDS = ("steps", "preprocess", "eval_every", "eval_episodes", "eval_max_s
 class Preset(Config):
     envs: tuple[str, ...] = Field((), description="Patterns of the environment ids that it is for.")
     preprocessors: tuple[str, ...] = Field((), description="It is also for any chain that has one of these.")
-    unless: tuple[str, ...] = Field((), description="Not for a run that gives `preprocess` or an env arg named here.")
+    unless: tuple[str, ...] = Field((), description="Not for a run that gives any of these itself.")
     config: dict[str, Any] = Field({}, description="The algorithm's settings.")
     steps: PositiveInt | None = None
     preprocess: tuple[str, ...] | None = None

@@ -12,6 +12,7 @@ from zoo_core.registry import references
 from zoo_core.registry.text import split_commas
 from zoo_core.runs.urls import Url
 
+_TUPLE = "$tuple"
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -67,11 +68,17 @@ class RunSettings(Config):
     def _read_none(cls, value: str | None) -> str | None:
         return None if value is None or value.strip().lower() in ("", "none") else value
 
+    @field_validator("env_args", "eval_env_args")
+    @classmethod
+    def _read_tuples(cls, value: dict[str, Any]) -> dict[str, Any]:
+        return read_arguments(value)
+
     def replace(self, **changes: Any) -> "RunSettings":
         return self.model_copy(update=changes)
 
     def to_data(self) -> dict[str, Any]:
         data = {name: plain(getattr(self, name)) for name in type(self).model_fields}
+        data |= {name: plain_arguments(getattr(self, name)) for name in ("env_args", "eval_env_args")}
         return data | {"upload": self.upload and str(Url.parse(self.upload))}  # without its credentials
 
 
@@ -90,3 +97,21 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return references.absolute(value)
     return references.placeholder(value)
+
+
+def plain_arguments(value: Any) -> Any:
+    """Like `plain`, but tuples are marked: no type converts them back, and to an environment (7, 7) != [7, 7]."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain_arguments(item) for key, item in value.items()}
+    if not isinstance(value, list | tuple):
+        return plain(value)
+    items = [plain_arguments(item) for item in value]
+    return {_TUPLE: items} if isinstance(value, tuple) else items
+
+
+def read_arguments(value: Any) -> Any:
+    if type(value) is dict:
+        if list(value) == [_TUPLE] and isinstance(value[_TUPLE], list):
+            return tuple(read_arguments(value[_TUPLE]))
+        return {key: read_arguments(item) for key, item in value.items()}
+    return [read_arguments(item) for item in value] if type(value) is list else value

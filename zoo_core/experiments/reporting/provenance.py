@@ -13,6 +13,7 @@ from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import Findings, Record
 from zoo_core.experiments.analysis.trials import grouped
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.settings import read_arguments
 from zoo_core.runs.trust import check_saved
 
 if TYPE_CHECKING:
@@ -68,4 +69,4 @@ def _source(run: Record, trust_code: bool) -> "Source":
     needed = {key: run.settings[key] for key in ("env", "env_args", "eval_env_args", "env_factory", "preprocess")}
     check_saved(needed, run.directory, trust_code or not RunFolder(run.directory).downloaded.exists())
     chain = tuple(link.preprocessor for link in build_chain(needed["preprocess"]))
-    return open_source(EnvRequest(needed["env"], needed["env_args"], chain), needed["env_factory"])
+    return open_source(EnvRequest(needed["env"], read_arguments(needed["env_args"]), chain), needed["env_factory"])
