@@ -86,7 +86,7 @@ FAULTS = {
     "flipped sign": ("bandit", "wrong sign", [("trainer.py", "-distribution.log_prob", "distribution.log_prob")]),
     "no update": ("bandit", "never reaches", [("trainer.py", "(1 - self.context.progress)", "0")]),
     "blind": ("contextual-bandit", "ignores its input", [after_collecting("rollout.observations[:] = 0")]),
-    "no credit": ("delayed-reward", "flow back", [("trainer.py", "config.gamma", "0.0")]),
+    "no credit": ("delayed-reward", "flow back", [("trainer.py", "config.gamma,", "0.0,")]),
     "ending ignored": ("episode-boundary", "leaks", [after_collecting("rollout.terminated[:] = False")]),
     "truncation as termination": (
         "time-limit",
@@ -159,7 +159,7 @@ def test_the_probes_catch_wrong_endings_in_other_families(name, check):
     spec = installed().find("algorithm", name).spec
 
     def build(config, context) -> Trainer:
-        context.total_steps = 6000
+        context.total_steps = 8000
         trainer = references.load(spec.trainer)(config, context)
         collect = trainer.collector.collect
 

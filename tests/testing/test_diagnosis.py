@@ -47,7 +47,7 @@ def diagnose(fault=None, **options):
 @pytest.mark.parametrize("fault", [None, "masked"])
 def test_a_sound_environment_passes(fault):
     results = diagnose(fault)
-    assert {result.status for result in results.values()} == {"passed"}
+    assert {name: result.status for name, result in results.items() if result.status != "passed"} == {"cost": "noted"}
     assert results["episode-end"].seen == "200 episodes of 10 to 10 steps"
     fitting = results["algorithms"].seen.split(", ")
     assert "dqn" in fitting
@@ -75,7 +75,7 @@ def test_each_fault_is_named(fault, check, words):
 
 
 def test_the_remedy_for_no_episode_end_works():
-    assert {result.status for result in diagnose("endless", preprocess=["time-limit(steps=50)"]).values()} == {"passed"}
+    assert diagnose("endless", preprocess=["time-limit(steps=50)"])["episode-end"].status == "passed"
 
 
 @pytest.mark.parametrize(

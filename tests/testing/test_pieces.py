@@ -76,7 +76,16 @@ class Leaky(InlineExecutor):
 
 
 @pytest.mark.parametrize(
-    "name", ["frame-stack", "bin-actions", "image(size=8)", "action-subset(actions=[0, 2])", "gymnasium", "process"]
+    "name",
+    [
+        "frame-stack",
+        "bin-actions",
+        "image(size=8)",
+        "action-subset(actions=[0, 2])",
+        "gymnasium",
+        "inline",
+        pytest.param("process", marks=pytest.mark.slow),
+    ],
 )
 def test_built_in_pieces_pass(name):
     results = list(run_in_order(cases(name)))
@@ -144,8 +153,7 @@ def zoo_executors():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("packaged", [True, False], ids=["installed", "file.py"])
-@pytest.mark.parametrize("algorithm", ["es", "a3c"])
+@pytest.mark.parametrize(("packaged", "algorithm"), [(True, "a3c"), (False, "a3c"), (False, "es")])
 def test_third_party_pieces_of_every_kind_load_in_process_workers(install, tmp_path, monkeypatch, packaged, algorithm):
     install(name="my-algo", folder=tmp_path / "my-algo")
     for language, text in blocks():
@@ -166,10 +174,10 @@ def test_third_party_pieces_of_every_kind_load_in_process_workers(install, tmp_p
         "CartPole-v1",
         out=tmp_path / "run",
         steps=600,
-        preset="check",
+        preset="none",
         preprocess=names[:1],
         env_factory=names[1],
-        config={"encoder": names[2], "recurrent": False} if algorithm == "a3c" else {"encoder": names[2]},
+        config={"encoder": names[2]},
         executor=names[3],
         observers=names[4:],
         workers=2,

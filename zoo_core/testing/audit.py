@@ -35,7 +35,8 @@ class Wander(gymnasium.Env):
 
     def step(self, action: Any) -> Any:
         self.time += 1
-        reward = float(np.cos(spaces.flatten(self.action_space, action).cumsum().sum() + self.np_random.random()))
+        flat = np.asarray(spaces.flatten(self.action_space, action))
+        reward = float(np.cos(flat.cumsum().sum() + self.np_random.random()))
         terminated, truncated = self.np_random.random() < 0.1, self.time == _LONGEST_EPISODE
         return self._draw(self.observation_space), reward, terminated, truncated, self._info()
 
@@ -95,7 +96,7 @@ class _Audited(gymnasium.Wrapper):
             seen = f"The action {action!r} is not in {self.action_space}."
             ledger.breach = Breach(seen, "The policy gives NaN, or a row that is not laid out as `ActionLayout` says.")
             action = self.action_space.sample()
-        elif self._mask is not None and not self._allowed(action):
+        elif self._mask is not None and not self._allowed(action, self._mask):
             seen = f"The action {action!r} was taken under the mask {self._mask.astype(int).tolist()}."
             ledger.breach = Breach(seen, "The policy ignores `masks`, perhaps only while it explores.")
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -108,13 +109,13 @@ class _Audited(gymnasium.Wrapper):
         self._ledger.open -= not self._closed
         self._closed = True
 
-    def _allowed(self, action: Any) -> bool:
+    def _allowed(self, action: Any, mask: np.ndarray) -> bool:
         chosen = [
-            spaces.flatten(leaf, at(action, path))
+            np.asarray(spaces.flatten(leaf, at(action, path)))
             for path, leaf in leaves(self.action_space, "action")
             if not isinstance(leaf, spaces.Box)
         ]
-        return bool(self._mask[np.concatenate(chosen) > 0].all())
+        return bool(mask[np.concatenate(chosen) > 0].all())
 
 
 def at(value: Any, path: tuple[Any, ...]) -> Any:

@@ -40,6 +40,8 @@ class Case:
     _body: Callable[[], str | None]
     _needs: str | None = None
     """An earlier case. If that did not pass, this one would only repeat the news."""
+    _judges: bool = True
+    """False for a measurement, which is noted and not passed."""
 
     def __str__(self) -> str:
         return self.name
@@ -60,16 +62,16 @@ class Case:
             raise CheckFailed(self.rule, f"{type(error).__name__}: {error}", cause) from error
 
 
-def case(check: Callable[..., str | None], *args: Any, needs: str | None = None) -> Case:
+def case(check: Callable[..., str | None], *args: Any, needs: str | None = None, judges: bool = True) -> Case:
     """A case that is named after a function, whose docstring is the rule."""
     rule = " ".join((inspect.getdoc(check) or "").split())
-    return Case(check.__name__.replace("_", "-"), rule, functools.partial(check, *args), needs)
+    return Case(check.__name__.replace("_", "-"), rule, functools.partial(check, *args), needs, judges)
 
 
 @dataclass(frozen=True)
 class Result:
     name: str
-    status: Literal["passed", "failed", "skipped"]
+    status: Literal["passed", "failed", "skipped", "noted"]
     rule: str
     seen: str
     cause: str = ""
@@ -83,7 +85,7 @@ def run_in_order(cases: Iterable[Case]) -> Iterator[Result]:
             yield Result(each.name, "skipped", each.rule, f"mend {unsound[each.name]} first")
             continue
         try:
-            result = Result(each.name, "passed", each.rule, each.run())
+            result = Result(each.name, "passed" if each._judges else "noted", each.rule, each.run())
         except SkipTest as skip:
             result = Result(each.name, "skipped", each.rule, str(skip))
         except CheckFailed as failure:

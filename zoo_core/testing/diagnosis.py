@@ -120,7 +120,8 @@ class Patient:
 def cases(env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> list[Case]:
     patient = Patient(env, args, preprocess, seed)
     rest = (observations, finite, seeds, episode_end, cost, algorithms)
-    return [case(interface, patient), *(case(check, patient, needs="interface") for check in rest)]
+    following = [case(check, patient, needs="interface", judges=check is not cost) for check in rest]
+    return [case(interface, patient), *following]
 
 
 def interface(patient: Patient) -> str:

@@ -11,7 +11,6 @@ from zoo_core.testing import probes
 from zoo_core.testing.case import Breach, Case
 from zoo_core.testing.trial import PRESET, Subject
 
-_EXAMS_IN_A_ROW = 3
 _STEPS_BETWEEN_EXAMS = 250
 _LONGEST_EPISODE = 10
 
@@ -57,12 +56,12 @@ def _solve(subject: Subject, probe: type[probes.Probe], mirrored: bool) -> int:
                     returns = examiner.run(trial.trainer.policy(), probe.cues).returns
                     trial.require_sound_actions()
                     passed = passed + 1 if min(returns) >= probe.passing else 0
-                    if passed == _EXAMS_IN_A_ROW:
+                    if passed == probe.exams:
                         return trial.context.steps
                     next_exam = trial.context.steps + _STEPS_BETWEEN_EXAMS
         raise Breach(
             f"After {trial.context.steps:,} steps the policy's returns, one for each cue, were "
-            f"{[round(value, 2) for value in returns]}. Each must reach {probe.passing:g} in {_EXAMS_IN_A_ROW} "
+            f"{[round(value, 2) for value in returns]}. Each must reach {probe.passing:g} in {probe.exams} "
             "evaluations in a row.",
             f"{probe.cause} If it is only slow, give it more steps or other settings in a `{PRESET}` preset.",
         )

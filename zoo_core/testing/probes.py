@@ -1,8 +1,8 @@
 """Tiny environments that each ask a learner one question, and are judged by its behaviour alone.
 
 Most begin with one of four cues and a choice between two sides. The right side differs from cue to cue, so that an
-untrained policy is unlikely to pass. Training stops once a probe is solved, so the rewards are such that the faulty
-learner it is after prefers the wrong side from its first update on, and not only in the end.
+untrained policy is unlikely to pass. Training stops once a probe is solved, so the rewards must turn a faulty learner to
+the wrong side early, and not only in the end.
 """
 
 from collections.abc import Mapping
@@ -26,18 +26,23 @@ _TWO_SIDES: Mapping[str, spaces.Space] = {
 
 class Move(NamedTuple):
     reward: float
-    sight: int | None = None
-    """What is shown next. None ends the episode."""
-    cut: bool = False
+    sight: int = _SIGHTS - 1
+    terminated: bool = True
+    truncated: bool = False
+
+
+def _onwards(place: int, reward: float = 0.0, truncated: bool = False) -> Move:
+    return Move(reward, _FIRST_PLACE + place, False, truncated)
 
 
 class Probe(gymnasium.Env):
-    """In an exam the cues come in turn, and each must earn `passing`."""
+    """In an exam the cues come in turn, and each must earn `passing`. It is solved after `exams` such in a row."""
 
     rule: ClassVar[str]
     cause: ClassVar[str]
     cues: ClassVar[int] = len(_RIGHT_SIDES)
     passing: ClassVar[float] = 1.0
+    exams: ClassVar[int] = 3
 
     def __init__(self, actions: str = "discrete", mirrored: bool = False, exam: bool = False) -> None:
         self.observation_space = spaces.Box(0, 1, (_SIGHTS,))
@@ -53,9 +58,7 @@ class Probe(gymnasium.Env):
     def step(self, action: Any) -> Any:
         move = self.move(action)
         self.time += 1
-        # An ending shows the first sight again, so that bootstrapping through it leads where the next episode would.
-        sight = self.cue if move.sight is None else move.sight
-        return _show(sight), move.reward, move.sight is None, move.cut, self.info()
+        return _show(move.sight), move.reward, move.terminated, move.truncated, self.info()
 
     def first_sight(self) -> int:
         return self.cue
@@ -96,19 +99,24 @@ class DelayedReward(Probe):
     def after_choice(self) -> Move:
         if self.time == 2:
             return Move(float(self.right))
-        return Move(0.2 if self.time == 0 and not self.right else 0.0, _FIRST_PLACE + 2 * self.right + self.time)
+        return _onwards(2 * self.right + self.time, 0.2 if self.time == 0 and not self.right else 0.0)
 
 
 class EpisodeBoundary(Probe):
-    """The short episode pays less in all but more for each step, so it wins if value leaks in from the next one."""
+    """The short episode pays less in all but more for each step, so it wins if value leaks in from the next one.
 
-    rule = "The policy prefers an episode that pays 1 in three steps to one that pays 0.5 in one step."
+    It ends on the sight from which the long one is paid, so it also wins if the last observation's value leaks in. That
+    value takes a while to learn, hence the longer run of exams.
+    """
+
+    rule = "The policy prefers an episode that pays 1 in three steps to one that pays 0.65 in one step."
     cause = "Value leaks across the end of an episode: a return or a target carries on past `terminated`."
+    exams = 10
 
     def after_choice(self) -> Move:
         if not self.right:
-            return Move(0.5)
-        return Move(1.0) if self.time == 2 else Move(0.0, _FIRST_PLACE + self.time)
+            return Move(0.65, _FIRST_PLACE + 1)
+        return Move(1.0) if self.time == 2 else _onwards(self.time)
 
 
 class TimeLimit(Probe):
@@ -136,8 +144,8 @@ class TimeLimit(Probe):
         if not self.right:
             return Move(0.98)
         if self.time < self.walk:
-            return Move(0.0, _FIRST_PLACE + self.time)
-        return Move(1.0, _FIRST_PLACE + self.walk - 1, cut=True)
+            return _onwards(self.time)
+        return _onwards(self.walk - 1, 1.0, truncated=True)
 
 
 class ContinuousTarget(Probe):
@@ -159,7 +167,7 @@ class Memory(Probe):
     cause = "The recurrent state is not carried from step to step, or not used in learning as it was in acting."
 
     def move(self, action: Any) -> Move:
-        return Move(float(self.is_right(action))) if self.time == 2 else Move(0.0, _FIRST_PLACE + self.time)
+        return Move(float(self.is_right(action))) if self.time == 2 else _onwards(self.time)
 
 
 class Masks(Probe):

@@ -10,7 +10,7 @@ from unittest import SkipTest
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Space
 
 from zoo_core.api import EnvRequest, InputError, Preprocessor
 from zoo_core.envs.source import Source
@@ -30,7 +30,7 @@ _USUAL_ENV = "CartPole-v1"
 
 
 def preprocessor_cases(piece: Any, env: Any, args: Mapping[str, Any], seed: int) -> list[Case]:
-    samples = [(VECTOR, Discrete(3)), (VECTOR, Box(-2, 1, (2,))), (IMAGE, Discrete(3))]
+    samples: list[tuple[Space, Space]] = [(VECTOR, Discrete(3)), (VECTOR, Box(-2, 1, (2,))), (IMAGE, Discrete(3))]
     envs = [env] if env is not None else [functools.partial(RestorableWander, *sample) for sample in samples]
     chain = tuple(link.preprocessor for link in build_chain([piece]))
     sources = functools.cache(lambda: _open(envs, args, chain, None))

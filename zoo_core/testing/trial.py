@@ -88,7 +88,7 @@ class Subject:
         self, make: Callable[..., gymnasium.Env], config: Mapping[str, Any] | None = None, workers: int = 1
     ) -> Iterator[Trial]:
         algorithm, ledger = Algorithm.find(self.reference), Ledger()
-        preset = shipped_presets(algorithm.spec).get(PRESET, Preset())
+        preset = shipped_presets(algorithm.spec).get(PRESET) or Preset.parse({}, PRESET)
         discount = {"gamma": GAMMA} if "gamma" in algorithm.config_class.model_fields else {}
         settings = {
             "algorithm": self.reference,
