@@ -1,8 +1,8 @@
 """Tiny environments that each ask a learner one question, and are judged by its behaviour alone.
 
 Most begin with one of four cues and a choice between two sides. The right side differs from cue to cue, so that an
-untrained policy is unlikely to pass. Training stops once a probe is solved, so the rewards must turn a faulty learner to
-the wrong side early, and not only in the end.
+untrained policy is unlikely to pass. Training stops once a probe is solved, so the rewards must turn a faulty learner
+to the wrong side early, and not only in the end.
 """
 
 from collections.abc import Mapping
