@@ -119,7 +119,7 @@ def test_single_games_come_back_in_mid_episode(caplog):
 
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "preset"),
-    [("ppo", "ALE/Pong-v5", "pong"), ("ppo", "Breakout-v4", "atari"), ("dqn", "ALE/Pong-v5", "atari")],
+    [("dqn", "ALE/Pong-v5", "pong"), ("dqn", "Breakout-v4", "atari"), ("ppo", "ALE/Pong-v5", "atari")],
 )
 def test_a_game_needs_no_flags(algorithm, env_id, preset):
     plan = make_plan(RunSettings.parse({"algorithm": algorithm, "env": env_id}))
@@ -133,7 +133,7 @@ def test_a_game_needs_no_flags(algorithm, env_id, preset):
     [({"env_args": {"obs_type": "ram"}}, (512,)), ({"preprocess": ["atari-pixel"]}, (12, 80, 80))],
 )
 def test_the_pong_preset_gives_way_to_another_view_of_the_game(settings, shape):
-    plan = make_plan(RunSettings.parse({"algorithm": "ppo", "env": "ALE/Pong-v5", **settings}))
+    plan = make_plan(RunSettings.parse({"algorithm": "dqn", "env": "ALE/Pong-v5", **settings}))
     assert (plan.settings.preset, plan.settings.env_factory) == ("atari", "gymnasium")
     layout = plan.source.spaces.observation
     assert (layout.shape, layout.dtype, layout.frames) == (shape, "uint8", 4)
