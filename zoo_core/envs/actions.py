@@ -61,7 +61,7 @@ class ActionCodec:
             raise InputError("The action space is empty. Give it at least one value.")
         self.columns: dict[Choices | Reals, slice] = {}
         start = 0
-        for leaf in [*choices, *reals]:
+        for leaf in sorted(self.leaves, key=lambda leaf: isinstance(leaf, Reals)):
             self.columns[leaf] = slice(start, start + leaf.width)
             start += leaf.width
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)

@@ -116,7 +116,7 @@ class ApiCheck(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         try:
-            result = self.env.step(action)
+            result: Any = self.env.step(action)
         except ValueError as error:
             if "expected 5, got 4" in str(error):  # one of Gymnasium's own wrappers met it first
                 raise old_api_error("returns four values from step()") from error

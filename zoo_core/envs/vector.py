@@ -94,7 +94,7 @@ class LocalVectorEnv(VectorEnv):
             except (ValueError, TypeError, KeyError, IndexError) as error:
                 raise self._misfit(row, error) from error
             rewards[row] = reward
-            if not isfinite(copy.keeper.score + reward):
+            if not isfinite(copy.keeper.score + float(reward)):
                 raise self._fault(row, "a reward that is NaN or infinite")
             if masks is not None:
                 masks[row] = self._mask(row, info, final=terminated or truncated)

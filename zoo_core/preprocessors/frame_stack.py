@@ -35,4 +35,5 @@ class StackFrames(Stateful, gymnasium.ObservationWrapper):
     def observation(self, observation: Any) -> Any:
         frame, space = copy.deepcopy(observation), self.env.observation_space
         self._frames = [*self._frames[1:], frame] if self._frames else [frame] * self.stack_size
-        return concatenate(space, self._frames, create_empty_array(space, self.stack_size))
+        stack: Any = create_empty_array(space, self.stack_size)
+        return concatenate(space, self._frames, stack)

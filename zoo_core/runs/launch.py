@@ -59,8 +59,7 @@ def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -
 
 
 def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool, monitor: Monitor) -> RunResult:
-    changes = dict(changes)
-    out = changes.pop("out", None)
+    out, changes = changes.get("out"), {key: value for key, value in changes.items() if key != "out"}
     if is_url(run_dir):
         with downloaded_run(str(run_dir), out) as path:
             return resume_run(path, changes, trust_code, monitor)
@@ -68,7 +67,7 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
         raise InputError("--out is for a run at a URL. A run on this machine carries on in its own folder.")
     folder = RunFolder(Path(run_dir).expanduser().absolute())
     saved = folder.read_settings()
-    changes = _complete(changes, saved) | unusable_addresses(saved, changes, folder)
+    changes = {**_complete(changes, saved), **unusable_addresses(saved, changes, folder)}
     with folder.locked():
         state, standing = _latest(folder)
         values = {**saved, **changes, "config": saved["config"] | changes["config"], "preset": "none"}
@@ -85,7 +84,7 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
                 Uploader(folder.path, settings).finish()
             return standing.result(folder, total)
 
-        inherited = {key: value for key, value in saved.items() if key not in changes}
+        inherited: dict[str, Any] = {key: value for key, value in saved.items() if key not in changes}
         inherited["config"] = {key: value for key, value in saved["config"].items() if key not in changes["config"]}
         check_saved(inherited, folder.path, trust_code or not folder.downloaded.exists())
         plan = make_plan(settings)
@@ -116,7 +115,7 @@ def _fine_tuning(settings: RunSettings, location: str) -> tuple[RunSettings, Map
     return changed, file.weights
 
 
-def _complete(changes: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+def _complete(changes: Mapping[str, Any], saved: Mapping[str, Any]) -> Mapping[str, Any]:
     """The changes to a saved run, with what follows from them."""
     own = {key for key in changes if key in saved["config"] and key not in RunSettings.model_fields}
     completed = {key: value for key, value in changes.items() if key not in own}

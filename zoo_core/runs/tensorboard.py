@@ -12,7 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from zoo_core.api import Observer, RunInfo
 
-_HYPERPARAMETERS = ("algorithm", "env", "seed", "steps", "preset", "preprocess")
+_HYPERPARAMETERS = ("algorithm", "env", "env_args", "seed", "steps", "preset", "preprocess")
 
 
 class TensorBoard(Observer):
@@ -30,7 +30,7 @@ class TensorBoard(Observer):
             key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
             for key, value in values.items()
         }
-        self._write(step=run.start_step and run.start_step + 1, summary=hparams_pb(table, trial_id=str(run.directory)))
+        self._write(step=run.start_step and run.start_step + 1, summary=hparams_pb(table))
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]

@@ -30,7 +30,7 @@ def _local_pieces(saved: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     env = saved.get("env")
     if isinstance(env, str) and (":" in env or references.is_placeholder(env)):
         yield "env", env
-    named = [(key, kind, saved.get(key)) for key, kind in _KINDS.items()]
+    named: list[tuple[str, str, Any]] = [(key, kind, saved.get(key)) for key, kind in _KINDS.items()]
     named += [("observers", "observer", item) for item in _items(saved.get("observers"))]
     for item in _items(saved.get("preprocess")):
         whole = not isinstance(item, str) or references.is_placeholder(item)
