@@ -105,13 +105,15 @@ ROWS = {
         peer_class="RecurrentPPO",
     ),
     "ppo-pong": pong(1.8, "gymnasium"),
+    "ppo-pong-native": pong(1.8, "ale"),  # ale-py's own batch, our default, against the peer's usual wrappers
     "a2c": Row(
         "a2c",
         "CartPole-v1",
         24_000,
         4_000,
         4,
-        {"num_envs": 8, "rollout_steps": 5, "learning_rate": 7e-4, "normalize_observations": False},
+        {"num_envs": 8, "rollout_steps": 5, "learning_rate": 7e-4, "entropy_coefficient": 0}
+        | dict.fromkeys(("normalize_observations", "normalize_returns"), False),
         "A2C",
         {"n_steps": 5, "use_rms_prop": False},
         copies=8,
@@ -135,7 +137,7 @@ ROWS = {
         40_000,
         8_000,
         20,
-        {"hidden": [64, 64], "strategy": "ars", "population": 64},
+        {"hidden": [64, 64], "activation": "relu", "strategy": "ars", "population": 64, "normalize_observations": False},
         "ARS",
         {"n_delta": 32, "policy_kwargs": {"net_arch": [64, 64]}, "zero_policy": False},
         threads=(1,),

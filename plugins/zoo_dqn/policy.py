@@ -1,13 +1,14 @@
 """Action values, and epsilon-greedy acting on them."""
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from zoo_core.api import Policy, Spaces
 from zoo_core.nets import Normalizer, Torso, linear
 from zoo_dqn.config import DQNConfig
 from zoo_dqn.losses import best_actions
+
+_DROWNING, _SILENT = np.float32(1e30), np.float32(0)
 
 
 class QNetwork(nn.Module):
@@ -42,13 +43,11 @@ class QPolicy(Policy):
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         scores = self.q.scores(self.normalizer(observations))
-        if noise is not None:
-            scores = torch.where(noise.amax(1, keepdim=True) > 0, noise, scores)
-        return best_actions(scores, masks), state
+        return best_actions(scores if noise is None else scores + noise, masks), state
 
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
-        """Random scores, shifted so that with chance epsilon a row has a positive one. That row acts on them."""
+        """With chance epsilon, a row gets random scores that drown its own. The others get zeros."""
         options = self.spaces.action.options
         noise = rng.random((-(-steps // self.hold), rows, options), np.float32)
-        noise -= (1 - self.epsilon) ** (1 / options)
+        noise *= np.where(noise.max(2, keepdims=True) > (1 - self.epsilon) ** (1 / options), _DROWNING, _SILENT)
         return noise if self.hold == 1 else noise[np.arange(steps) // self.hold]

@@ -64,6 +64,6 @@ def test_exploration_is_even_over_the_allowed_actions(epsilon):
 
 
 def test_a_held_action_repeats_its_noise():
-    noise = policy_with([0.0] * 4, exploration_hold=3).draw_noise(np.random.default_rng(0), 7, 2)
+    noise = policy_with([0.0] * 4, exploration_hold=3, epsilon_end=1).draw_noise(np.random.default_rng(0), 7, 2)
     assert noise.shape == (7, 2, 4)
     assert (noise[1:] == noise[:-1]).all((1, 2)).tolist() == [True, True, False, True, True, False]

@@ -1,6 +1,7 @@
 """The outer loop: budget, evaluation, logs, checkpoints and signals around `Trainer.step()`."""
 
 import contextlib
+import gc
 import logging
 import time
 from collections.abc import Iterator, Mapping
@@ -92,6 +93,10 @@ class Run(contextlib.ExitStack):
         with self._disk():
             self.metrics = MetricsFile(self.folder.metrics, self.standing.steps)
         self.callback(self._close_metrics)
+        if not gc.get_freeze_count():
+            # A full collection walks every object that torch made on import, which takes as long as many updates.
+            gc.freeze()
+            self.callback(gc.unfreeze)
         with stop_requests(self.monitor.abort) as signals:
             self._loop(signals)
             self._checkpoint()

@@ -1,0 +1,18 @@
+"""How much faster two workers are than one on HalfCheetah, for `es` and `a3c`. Run it on an idle machine."""
+
+import statistics
+
+from speed import time_ours
+from speed_rows import Row
+
+ROWS = [
+    Row("es", "HalfCheetah-v5", 48_000, 16_000, 1.7, {"population": 16}, "", {}),
+    Row("a3c", "HalfCheetah-v5", 12_000, 3_000, 1.4, {}, "", {}),
+]
+
+if __name__ == "__main__":
+    for row in ROWS:
+        pairs = [[time_ours(row, 1, workers).rate for workers in (1, 2)] for _ in range(3)]
+        one, two = (statistics.median(rates) for rates in zip(*pairs, strict=True))
+        ratios = ", ".join(f"{b / a:.2f}" for a, b in pairs)
+        print(f"{row.algorithm}: {one:,.0f} and {two:,.0f} steps a second; ratios {ratios}; target {row.target}")
