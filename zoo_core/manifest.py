@@ -20,6 +20,7 @@ def zoo_preprocessors() -> list[PreprocessorSpec]:
         _preprocessor("frame-stack", "frame_stack:FrameStack", "Show the last few observations together"),
         _preprocessor("action-subset", "actions:ActionSubset", "Keep some of the discrete actions"),
         _preprocessor("bin-actions", "actions:BinActions", "Turn continuous actions into choices"),
+        _preprocessor("pad", "pad:Pad", "Fill observations and discrete actions to a size that environments share"),
         PreprocessorSpec(
             name="image",
             summary="Grey, resize and reorder the channels of images",
@@ -55,6 +56,11 @@ def zoo_env_factories() -> list[EnvFactorySpec]:
             name="gymnasium",
             summary="Any Gymnasium environment; the default",
             target="zoo_core.envs.gymnasium_factory:GymnasiumFactory",
+        ),
+        EnvFactorySpec(
+            name="pettingzoo",
+            summary="Parallel and turn-based PettingZoo environments",
+            target="zoo_core.envs.worlds.pettingzoo:PettingZooFactory",
         ),
         EnvFactorySpec(
             name="envpool",

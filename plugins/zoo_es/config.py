@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -15,14 +15,6 @@ class EvolvedPolicyConfig(NetworkConfig):
     action_noise: float = Field(
         0.0, ge=0, description="In training, the spread added to real actions and the temperature of choices."
     )
-    eval_tasks: Any = Field(None, description="A folder, glob or list of tasks held out for evaluation.")
-
-    @field_validator("eval_tasks")
-    @classmethod
-    def _anchor_eval_tasks(cls, value: Any) -> Any:
-        if is_function(value):
-            raise ValueError("evaluation always plays the same tasks, so it cannot draw them from a function")
-        return anchored(value)
 
 
 class ESConfig(EvolvedPolicyConfig):
@@ -46,9 +38,31 @@ class ESConfig(EvolvedPolicyConfig):
     num_envs: int = Field(128, ge=1, description="The most episodes that a worker plays at once.")
     max_episode_steps: int = Field(10_000, ge=1, description="A training episode is stopped after this many steps.")
     tasks: Any = Field(None, description="A folder, glob or list of tasks, or a function (rng, count) that draws them.")
+    eval_tasks: Any = Field(None, description="A folder, glob or list of tasks held out for evaluation.")
     tasks_per_generation: int = Field(4, ge=1, le=100_000, description="Tasks that every member is scored on.")
 
     @field_validator("tasks")
     @classmethod
     def _anchor_tasks(cls, value: Any) -> Any:
         return anchored(value)
+
+    @field_validator("eval_tasks")
+    @classmethod
+    def _anchor_eval_tasks(cls, value: Any) -> Any:
+        if is_function(value):
+            raise ValueError("evaluation always plays the same tasks, so it cannot draw them from a function")
+        return anchored(value)
+
+
+class OnlineESConfig(EvolvedPolicyConfig):
+    num_envs: int | None = Field(None, ge=1, description="Environment copies. Unset, enough for 32 bodies.")
+    sigma: float = Field(0.2, gt=0, description="Spread of a newborn's weights around the mean.")
+    learning_rate: float = Field(1.0, gt=0, description="1 moves the mean all the way to that of the top rows.")
+    fitness: Literal["return", "lifetime"] = Field("return", description="What a life is judged by.")
+    lives: int = Field(2, ge=1, le=10_000, description="Lives that each row of the noise table gets.")
+    combine: Literal["mean", "min"] = Field("mean", description="How a row's lives make its fitness.")
+    update_every: int = Field(16, ge=1, description="Ticks between moves of the mean.")
+    least_rows: int = Field(32, ge=2, description="The mean waits until this many rows have had all their lives.")
+    top_fraction: float = Field(0.25, gt=0, le=1, description="The share of those rows that moves the mean.")
+    max_lifetime: int = Field(10_000, ge=1, description="A body that lives this long is judged, and gets new weights.")
+    noise_size: int = Field(2**22, ge=1, description="Numbers in the noise table; at least twice the weights are made.")

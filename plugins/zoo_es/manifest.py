@@ -14,5 +14,14 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             config="zoo_es.config:ESConfig",
             supports=Supports(masks=True),
             presets="zoo_es:presets/es.toml",
-        )
+        ),
+        AlgorithmSpec(
+            name="online-es",
+            summary="Steady-state evolution, for a world that never resets",
+            trainer="zoo_es.online:OnlineEvolution",
+            policy="zoo_es.policy:EvolvedPolicy",
+            config="zoo_es.config:OnlineESConfig",
+            supports=Supports(masks=True, workers=False),
+            presets="zoo_es:presets/online-es.toml",
+        ),
     ]

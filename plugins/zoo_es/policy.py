@@ -20,7 +20,7 @@ class EvolvedPolicy(Policy):
         self.normalizer = Normalizer(spaces.observation, config.normalize_observations)
         self.torso = Torso(spaces.observation, config, hidden=(32, 32))
         self.head = linear(self.torso.size, spaces.action.options + spaces.action.continuous, gain=0.01)
-        self.action_noise, self.eval_tasks = config.action_noise, config.eval_tasks
+        self.action_noise, self.eval_tasks = config.action_noise, getattr(config, "eval_tasks", None)
         self.is_dense = config.encoder in ("auto", "mlp") and not spaces.observation.has_images
 
     def forward(

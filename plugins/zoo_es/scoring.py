@@ -29,7 +29,10 @@ class Outcomes(NamedTuple):
 
     returns: np.ndarray
     """Of the rewards after preprocessing."""
+    ticks: np.ndarray
+    """Steps of the environment."""
     steps: np.ndarray
+    """Steps of all bodies together."""
     moments: np.ndarray
     """[games, 2, columns] the means and squared deviations of the observations."""
     capped: np.ndarray
@@ -80,6 +83,7 @@ class Scorer:
         game_of, body_of = np.divmod(np.arange(count * self._bodies), self._bodies)
         member_of, stream_of = members[game_of], numbers[game_of] * self._bodies + body_of
         returns, steps = np.zeros(env.rows), np.zeros(count, np.int64)
+        ticks = np.zeros(count, np.int64) if self._bodies > 1 else steps
         moments = np.zeros((count, 2, len(trials.shift)))
         noise = self._action_noise(trials) if self.batched.policy.action_noise else None
         # The real-valued parts come first in an observation, even when it is held as bytes.
@@ -94,6 +98,8 @@ class Scorer:
             if not len(live):
                 break
             add_moments(floats[live], game_of[live], steps, moments)
+            if self._bodies > 1:
+                ticks[game_of[live]] += 1
             self._act_on(live, weights, member_of[live], None if noise is None else next(noise)[stream_of[live]])
             episodes += env.step(self._actions)
             returns[live] += env.rewards[live]
@@ -102,7 +108,7 @@ class Scorer:
         capped = np.zeros(count, bool)
         capped[[game_of[episode.row] for episode in unfinished]] = True
         episodes = sorted(episodes + unfinished, key=lambda episode: episode.row)
-        return Outcomes(returns.reshape(-1, self._bodies)[:count].sum(1), steps, moments, capped, episodes)
+        return Outcomes(returns.reshape(-1, self._bodies)[:count].sum(1), ticks, steps, moments, capped, episodes)
 
     def _act_on(self, rows: np.ndarray, weights: np.ndarray, members: np.ndarray, noise: np.ndarray | None) -> None:
         masks = None if self.env.masks is None else self.env.masks.take(rows, 0)

@@ -81,7 +81,7 @@ class Evolution(Trainer):
             "capped": capped,
             **(figures or {}),
         }
-        return Report(env_steps=int(outcomes.steps.sum()), updates=1, episodes=outcomes.episodes, metrics=metrics)
+        return Report(env_steps=int(outcomes.ticks.sum()), updates=1, episodes=outcomes.episodes, metrics=metrics)
 
     def draw_trials(self) -> Trials:
         config, normalizer = self.config, self.network.normalizer

@@ -10,8 +10,8 @@ import numpy as np
 
 from zoo_core.api import EnvRequest
 from zoo_core.envs.gymnasium_factory import GymnasiumFactory
+from zoo_core.envs.rows import step_arrays
 from zoo_core.envs.source import Source
-from zoo_core.envs.vector import step_arrays
 
 
 class Walk(gymnasium.Env):

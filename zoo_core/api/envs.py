@@ -37,6 +37,10 @@ class EnvRequest:
     training: bool = True
     info_keys: tuple[str, ...] = ()
     """The `info` values to report with each finished episode."""
+    ids: tuple[str, ...] = ()
+    """In a multi-agent environment, patterns of the ids that the policy plays; with none, all."""
+    max_agents: int | None = None
+    """How many of those can be alive at once, if the environment does not say."""
 
 
 class EnvFactory(ABC):
@@ -70,6 +74,8 @@ class VectorEnv(ABC):
     whose episode ends is reset in the same step.
     """
 
+    pauses: ClassVar[bool] = False
+    """Whether a row can be inactive in the middle of an episode."""
     spaces: Spaces
     copies: int
     rows: int

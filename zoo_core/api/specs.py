@@ -18,6 +18,8 @@ class Supports:
     recurrence: bool = False
     """Whether the config has a `recurrent` switch."""
     unbounded_actions: bool = True
+    workers: bool = True
+    """Whether it can spread its work over workers."""
     reproducible: Literal["always", "one-worker", "never"] = "always"
 
 

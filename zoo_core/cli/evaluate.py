@@ -57,6 +57,9 @@ def evaluate(
             f"Mean length: {statistics.fmean(result.lengths):,.1f}",
             *(f"Mean {key}: {value:,.3f}" for key, value in info.items()),
         ]
+        if parts := {path: part.mean_return for path, part in result.by_path() if path}:
+            output.data["parts"] = parts
+            lines = [f"Mean return of {path}: {mean:,.2f}" for path, mean in parts.items()]
         if result.capped:
             lines.append(f"{result.capped} episodes were stopped at the step cap; --max-steps raises it.")
         if video is not None:

@@ -30,7 +30,7 @@ def _option(field: str, metavar: str, flag: str | None = None) -> Any:
 
 def train(
     algorithm: Annotated[str, typer.Argument(metavar="ALGO", help="A name from `zoo list`, or file.py:name.")],
-    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id or file.py:callable.")],
+    env: Annotated[str, typer.Argument(metavar="ENV", help="An id, module:callable or file.py:callable.")],
     steps: Annotated[Text, _option("steps", "N")] = None,
     seed: Annotated[Text, _option("seed", "S")] = None,
     config: Annotated[Texts, _option("config", "KEY=VALUE", "--set")] = None,
@@ -48,6 +48,8 @@ def train(
     env_args: Annotated[Texts, _option("env_args", "KEY=VALUE", "--env-arg")] = None,
     eval_env_args: Annotated[Texts, _option("eval_env_args", "KEY=VALUE", "--eval-env-arg")] = None,
     env_factory: Annotated[Text, _option("env_factory", "NAME")] = None,
+    ids: Annotated[Text, _option("ids", "A*,B")] = None,
+    max_agents: Annotated[Text, _option("max_agents", "N")] = None,
     eval_every: Annotated[Text, _option("eval_every", "N")] = None,
     eval_episodes: Annotated[Text, _option("eval_episodes", "N")] = None,
     eval_max_steps: Annotated[Text, _option("eval_max_steps", "N")] = None,

@@ -10,7 +10,7 @@ import torch
 from zoo_core.api import EnvRequest, Episode, InputError, RunError, Spaces, VectorEnv
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.gymnasium_factory import GymnasiumFactory, resolve
-from zoo_core.envs.vector import step_arrays
+from zoo_core.envs.rows import step_arrays
 from zoo_core.preprocessors.actions import ActionSubset
 from zoo_core.preprocessors.atari import Atari, PointEpisodes
 from zoo_core.preprocessors.atari_console import lost_a_life

@@ -1,8 +1,9 @@
 """One environment copy, and how it comes back in mid-episode without being pickled."""
 
 import copy
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -37,7 +38,7 @@ class Copy:
     def state_dict(self, codec: ActionCodec) -> dict[str, Any]:
         state = {"episode": self.episode, "length": self.length, "score": self.keeper.score}
         if self.snapshots:
-            return {**state, "layers": [_layer_state(layer) for layer in layers(self.env)]}
+            return {**state, "layers": save_layers(self.env)}
         return {**state, "actions": np.array(self.log, codec.layout.dtype).reshape(-1, codec.layout.width)}
 
     def unsaved_wrappers(self) -> tuple[str, ...]:
@@ -48,8 +49,7 @@ class Copy:
     def load_snapshot(self, state: Mapping[str, Any]) -> None:
         self._restart(state)
         self.length = state["length"]
-        for layer, saved in zip(layers(self.env), copy.deepcopy(state["layers"]), strict=True):
-            _load_layer(layer, saved)
+        load_layers(self.env, state["layers"])
 
     def replay(self, state: Mapping[str, Any], codec: ActionCodec) -> tuple[Any, dict[str, Any]] | None:
         """The (observation, info) that the saved actions lead to, or None if they plainly lead elsewhere."""
@@ -67,6 +67,24 @@ class Copy:
     def _restart(self, state: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         self.episode = state["episode"] - 1
         return self.next_episode()
+
+
+def warn_of_lost(indices: Sequence[int]) -> None:
+    if indices:
+        logging.getLogger("zoo").warning(
+            f"Environment copies {indices} did not come back to where they were, so they begin new episodes and this "
+            "run will differ from an unbroken one. For an exact resume, make episodes depend only on the reset "
+            "seed and the actions, or give the environment state_dict() and load_state_dict()."
+        )
+
+
+def save_layers(env: gymnasium.Env) -> list[Any]:
+    return [_layer_state(layer) for layer in layers(env)]
+
+
+def load_layers(env: gymnasium.Env, states: Sequence[Any]) -> None:
+    for layer, saved in zip(layers(env), copy.deepcopy(states), strict=True):
+        _load_layer(layer, saved)
 
 
 def _layer_state(layer: Any) -> Any:

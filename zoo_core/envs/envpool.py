@@ -14,7 +14,7 @@ from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.gymnasium_factory import GymnasiumFactory
 from zoo_core.envs.observations import ObservationCodec
-from zoo_core.envs.vector import step_arrays
+from zoo_core.envs.rows import step_arrays
 from zoo_core.preprocessors.basic import Unchanged
 
 

@@ -1,6 +1,7 @@
 """Makes a Gymnasium environment from an id, `module:Id`, `module:callable`, `file.py:callable` or a callable."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import warnings
@@ -22,6 +23,10 @@ gymnasium.register(
 )
 
 
+class MultiAgentError(InputError):
+    """Whether a callable gives a multi-agent environment shows only once it has been called."""
+
+
 class GymnasiumFactory(EnvFactory):
     def make(self, env: str | Callable[..., Any], args: Mapping[str, Any]) -> gymnasium.Env:
         maker = resolve(env)
@@ -34,7 +39,7 @@ class GymnasiumFactory(EnvFactory):
         except ZooError:
             raise
         except Exception as error:
-            raise _explain(env, maker, args, error) from error
+            raise explain_failure(env, maker, args, error) from error
 
 
 def resolve(env: str | Callable[..., Any]) -> str | Callable[..., Any]:
@@ -59,7 +64,7 @@ def resolve(env: str | Callable[..., Any]) -> str | Callable[..., Any]:
     return env
 
 
-def _registered(env_id: str) -> str:
+def _registered(env_id: str) -> str | Callable[..., Any]:
     for package in _ID_PACKAGES:
         if env_id not in gymnasium.registry and importlib.util.find_spec(package):
             with contextlib.suppress(ImportError):
@@ -70,12 +75,41 @@ def _registered(env_id: str) -> str:
         raise missing_extra(env_id, "atari")
     if "-ram" in env_id:
         raise InputError(f"The -ram ids are gone. Use {env_id.replace('-ram', '')} with --env-arg obs_type=ram.")
-    raise unknown("environment", env_id, gymnasium.registry, "For your own, write file.py:callable or module:Id.")
+    worlds = _pettingzoo_ids() if "/" in env_id else {}
+    if env_id in worlds:
+        return worlds[env_id]
+    known = [*gymnasium.registry, *worlds]
+    raise unknown("environment", env_id, known, "For your own, write file.py:callable or module:Id.")
+
+
+def _pettingzoo_ids() -> dict[str, Callable[..., Any]]:
+    """The parallel form of a game where it has one. Older versions of PettingZoo have no registry."""
+    try:
+        import pettingzoo
+    except ImportError:
+        return {}
+    with contextlib.suppress(ImportError):
+        importlib.import_module("mpe2")
+    return {
+        name: functools.partial(pettingzoo.make, kind, name)
+        for kind in ("aec", "parallel")
+        for name in getattr(pettingzoo, f"{kind}_registry", ())
+    }
+
+
+def is_pettingzoo(made: Any) -> bool:
+    return any(base.__module__.partition(".")[0] == "pettingzoo" for base in type(made).__mro__)
 
 
 def _require_gymnasium(made: Any) -> gymnasium.Env:
     if isinstance(made, gymnasium.Env):
         return made
+    if is_pettingzoo(made):
+        made.close()
+        raise MultiAgentError(
+            "This is a PettingZoo environment, and here it takes a Gymnasium one. Train it with the pettingzoo env "
+            "factory, and check it with the tests in pettingzoo.test."
+        )
     if any(base.__module__.partition(".")[0] == "gym" for base in type(made).__mro__):
         raise old_api_error("is written for the old gym package")
     raise InputError(f"The environment's callable gave a {type(made).__name__}. It must give one gymnasium.Env.")
@@ -89,7 +123,7 @@ def old_api_error(sign: str) -> InputError:
     )
 
 
-def _explain(env: Any, maker: Any, args: Mapping[str, Any], error: Exception) -> InputError:
+def explain_failure(env: Any, maker: Any, args: Mapping[str, Any], error: Exception) -> InputError:
     name = env if isinstance(env, str) else getattr(env, "__name__", "the environment")
     if isinstance(maker, str) and isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError):
         for prefix, extra in _EXTRAS.items():

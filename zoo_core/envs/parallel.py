@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api import Episode, Executor, Published, Spaces, VectorEnv
+from zoo_core.envs.rows import step_arrays
 from zoo_core.envs.shares import EpisodeNumbers, begin_after, lost_state, split_rows, warn_cut_off
 from zoo_core.envs.source import Source
-from zoo_core.envs.vector import step_arrays
 from zoo_core.executors.process import ProcessExecutor
 
 _CACHE_LINE = 64

@@ -45,10 +45,7 @@ class Source:
                 raise InputError(f"The environment has no {role}_space. Set one in its __init__.")
             list(leaves(getattr(raw, f"{role}_space"), role))
         env, keeper = prepare(ApiCheck(raw), request.preprocessors or (), request.training)
-        _, info = env.reset(seed=seed)
-        frames = next((layer.stack_size for layer in layers(env) if hasattr(layer, "stack_size")), 1)
-        observations = ObservationCodec(env.observation_space, frames)
-        actions = ActionCodec(env.action_space, masked=info.get(MASK) is not None)
+        observations, actions = codecs_of(env, env.reset(seed=seed)[1])
         trial = Copy(env, keeper, 0, seed)
         try:
             seconds = _time_steps(LocalVectorEnv([trial], observations, actions))
@@ -60,6 +57,10 @@ class Source:
     @property
     def spaces(self) -> Spaces:
         return Spaces(self.observations.layout, self.actions.layout)
+
+    @property
+    def plays_itself(self) -> bool:
+        return False
 
     def for_evaluation(self, args: Mapping[str, Any]) -> "Source":
         request = dataclasses.replace(self.request, args={**self.request.args, **args}, training=False)
@@ -97,6 +98,12 @@ class Source:
                 f"{env.observation_space} and actions {env.action_space}, but the policy is for "
                 f"{self.observations.space} and {self.actions.space}. Use arguments that keep the spaces."
             )
+
+
+def codecs_of(env: gymnasium.Env, first_info: Mapping[str, Any]) -> tuple[ObservationCodec, ActionCodec]:
+    frames = next((layer.stack_size for layer in layers(env) if hasattr(layer, "stack_size")), 1)
+    masked = first_info.get(MASK) is not None
+    return ObservationCodec(env.observation_space, frames), ActionCodec(env.action_space, masked)
 
 
 class ApiCheck(gymnasium.Wrapper):

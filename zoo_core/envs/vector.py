@@ -1,40 +1,19 @@
 """Steps single environments in our own loop, with same-step resets and the true successor kept apart."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from zoo_core.api import LEARNING_BOUNDARY, Episode, RunError, Spaces, VectorEnv
+from zoo_core.api import LEARNING_BOUNDARY, Episode, RunError, VectorEnv
 from zoo_core.envs.actions import ActionCodec
-from zoo_core.envs.copies import MAX_LOGGED_ACTIONS, Copy
+from zoo_core.envs.copies import MAX_LOGGED_ACTIONS, Copy, warn_of_lost
 from zoo_core.envs.observations import ObservationCodec
-from zoo_core.envs.wrappers import MASK
-
-_log = logging.getLogger("zoo")
+from zoo_core.envs.rows import EncodedRows, info_values
 
 
-def step_arrays(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
-    """The arrays that a `VectorEnv` shows its results in, by attribute name."""
-    arrays = {name: np.zeros(rows, bool) for name in ("active", "terminated", "truncated", "resets")}
-    arrays["rewards"] = np.zeros(rows, np.float32)
-    for name in ("observations", "successors"):
-        arrays[name] = np.zeros((rows, *spaces.observation.shape), spaces.observation.dtype)
-    for name in ("masks", "successor_masks") if spaces.action.masked else ():
-        arrays[name] = np.ones((rows, spaces.action.options), bool)
-    return arrays
-
-
-def info_values(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
-    try:
-        return {key: float(np.mean(info[key])) for key in keys if key in info}
-    except (TypeError, ValueError) as error:
-        raise RunError(f"One of the info values {list(keys)} is not a number. Log only numbers and flags.") from error
-
-
-class LocalVectorEnv(VectorEnv):
+class LocalVectorEnv(EncodedRows, VectorEnv):
     def __init__(
         self,
         copies: Sequence[Copy],
@@ -43,20 +22,10 @@ class LocalVectorEnv(VectorEnv):
         info_keys: Sequence[str] = (),
         arrays: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        self.spaces = Spaces(observations.layout, actions.layout)
-        self.copies = self.rows = len(copies)
-        self.masks = self.successor_masks = None
-        for name, array in (arrays or step_arrays(self.spaces, self.rows)).items():
-            setattr(self, name, array)
-        self._copies, self._observation_codec, self._action_codec = list(copies), observations, actions
-        self._info_keys = info_keys
-        self._write_observation = observations.writer(self.observations)
-        self._write_successor = observations.writer(self.successors)
-        self._floats = observations.floats(self.observations)
-        self._choice_starts = np.cumsum(actions.layout.choices) - actions.layout.choices
+        super().__init__(observations, actions, len(copies), arrays)
+        self.copies, self._copies, self._info_keys = len(copies), list(copies), info_keys
         self._running: list[tuple[int, Copy]] = []
         self._auto_reset = True
-        self._flags_set = False
 
     def reset(self) -> None:
         self._start(self.rows, auto_reset=True)
@@ -124,12 +93,7 @@ class LocalVectorEnv(VectorEnv):
                 self._show(row, *copy.next_episode())
                 self.resets[row] = self._flags_set = True
                 lost.append(copy.index)
-        if lost:
-            _log.warning(
-                f"Environment copies {lost} did not come back to where they were, so they begin new episodes and this "
-                "run will differ from an unbroken one. For an exact resume, make episodes depend only on the reset "
-                "seed and the actions, or give the environment state_dict() and load_state_dict()."
-            )
+        warn_of_lost(lost)
 
     def close(self) -> None:
         while self._copies:
@@ -152,11 +116,6 @@ class LocalVectorEnv(VectorEnv):
         self.active[:] = np.arange(self.rows) < count
         self._clear_flags()
 
-    def _clear_flags(self) -> None:
-        for array in (self.terminated, self.truncated, self.resets, self.rewards):
-            array.fill(0)
-        self._flags_set = False
-
     def _finish(self, ended: list[tuple[int, bool, bool, dict[str, Any]]]) -> list[Episode]:
         self._flags_set = True
         episodes = []
@@ -174,39 +133,6 @@ class LocalVectorEnv(VectorEnv):
                 self.active[row] = False
                 self._running.remove((row, copy))
         return episodes
-
-    def _show(self, row: int, observation: Any, info: Mapping[str, Any]) -> None:
-        try:
-            self._write_observation(row, observation)
-        except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise self._misfit(row, error) from error
-        self._check_finite(row)
-        if self.masks is not None:
-            self.masks[row] = self._mask(row, info, final=False)
-
-    def _mask(self, row: int, info: Mapping[str, Any], final: bool) -> np.ndarray | bool:
-        if info.get(MASK) is None:
-            if final:
-                return True
-            raise self._fault(row, f"no {MASK}, though it gave one at reset")
-        try:
-            mask = self._action_codec.encode_mask(info[MASK])
-        except ValueError as error:
-            raise self._fault(row, f"a wrong mask: {error}") from error
-        if np.logical_or.reduceat(mask, self._choice_starts).all():
-            return mask
-        if final:
-            return True
-        raise self._fault(row, f"an {MASK} that allows no action")
-
-    def _check_finite(self, row: int) -> None:
-        if self._floats is not None and not np.isfinite(self._floats[row]).all():
-            part = self._observation_codec.non_finite_part(self.observations[row])
-            where = "" if part == "observation" else f" in {part!r}"
-            raise self._fault(row, f"an observation that is NaN or infinite{where}")
-
-    def _misfit(self, row: int, error: Exception) -> RunError:
-        return self._fault(row, f"an observation that does not fit its space ({type(error).__name__}: {error})")
 
     def _fault(self, row: int, what: str) -> RunError:
         copy = self._copies[row]

@@ -87,6 +87,18 @@ def fill_rollout(
             rollout.successor_masks[t] = env.successor_masks
         if recurrent:
             rollout.states[t], rollout.successor_states[t] = state, next_state
-            # An inactive row waits with a cleared state for its next body.
-            state = np.where((env.resets | ~rollout.active[t])[:, None], np.float32(0), next_state)
+            state = np.where(
+                env.resets[:, None], np.float32(0), np.where(rollout.active[t, :, None], next_state, state)
+            )
+    if env.pauses and not rollout.active.all():
+        _close_gaps(rollout)
     return state
+
+
+def _close_gaps(rollout: Rollout) -> None:
+    """Move each row's active steps to the front, so that consecutive steps of an episode are neighbours."""
+    order, rows = np.argsort(~rollout.active, axis=0, kind="stable"), np.arange(rollout.active.shape[1])
+    for array in vars(rollout).values():
+        if isinstance(array, np.ndarray):
+            array[...] = array[order, rows]
+    rollout.truncated[:-1] |= rollout.active[:-1] & ~rollout.active[1:] & ~rollout.terminated[:-1]

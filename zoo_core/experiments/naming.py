@@ -47,4 +47,5 @@ def folder_name(name: str) -> str:
 def task_name(settings: Mapping[str, Any]) -> str:
     """The environment as it is evaluated. Only runs that agree on this are compared."""
     arguments = {**settings.get("env_args", {}), **settings.get("eval_env_args", {})}
-    return f"{short_name(settings['env'])} {describe(dict(sorted(arguments.items())))}".strip()
+    ids = {"ids": ",".join(settings["ids"])} if settings.get("ids") else {}
+    return f"{short_name(settings['env'])} {describe(dict(sorted(arguments.items())) | ids)}".strip()

@@ -13,6 +13,7 @@ from zoo_core.experiments.random_play import RandomPlay
 from zoo_core.experiments.spec import Entry, Spec, blaming, layered, nested
 from zoo_core.registry import references
 from zoo_core.runs.algorithms import Algorithm, MisfitError
+from zoo_core.runs.league.plan import plan_league
 from zoo_core.runs.observers import Observers
 from zoo_core.runs.plan import make_plan
 from zoo_core.runs.policy_file import read_policy
@@ -28,6 +29,8 @@ class PlannedTrial:
     settings: RunSettings
     """Python objects included. Each run sets its own seed."""
     resolved: Mapping[str, Any]
+    steps: int
+    """About how many a run takes in all."""
     seeds: Sequence[int]
     random_return: float | None
     reference: float | None
@@ -54,6 +57,10 @@ class Planner:
         with blaming(spec.origin):
             for env, algorithm, point in itertools.product(spec.envs, spec.algorithms, spec.grid_points()):
                 settings = layered(spec.shared, env.settings, algorithm.settings, nested(point))
+                if settings.roster:
+                    trial = self._plan_league(settings, point)
+                    trials[trial.folder] = trial
+                    continue
                 name, task = _names(algorithm, env, settings, point)
                 try:
                     trial = self.plan(name, task, settings, env.reference)
@@ -87,8 +94,21 @@ class Planner:
         # Resolved, so that a preset edited meanwhile changes no later run. A chain's objects have no resolved form.
         pinned = plan.settings.replace(preprocess=settings.preprocess or plan.settings.preprocess)
         return PlannedTrial(
-            name, task, folder, pinned, resolved, self.spec.seeds, random_return, reference, plan.source.registration
+            *(name, task, folder, pinned, resolved, plan.nominal_steps),
+            *(self.spec.seeds, random_return, reference, plan.source.registration),
         )
+
+    def _plan_league(self, settings: RunSettings, point: Mapping[str, Any]) -> PlannedTrial:
+        plan = plan_league(settings)
+        Observers(plan.settings)
+        for agent in plan.roster.agents:
+            if agent.init_from is not None:
+                read_policy(agent.init_from)
+        name = f"{'+'.join(str(agent.name) for agent in plan.roster.agents)} {describe(plain(point))}".strip()
+        task = "+".join(str(env.name) for env in plan.roster.envs)
+        folder, resolved = Path(folder_name(task), folder_name(name)), plan.settings.to_data()
+        steps = plan.nominal_steps
+        return PlannedTrial(name, task, folder, plan.settings, resolved, steps, self.spec.seeds, None, None, None)
 
 
 def _names(algorithm: Entry, env: Entry, settings: RunSettings, point: Mapping[str, Any]) -> tuple[str, str]:

@@ -85,7 +85,7 @@ class Runner(ExitStack):
             for index in range(len(workers)):
                 if queue and index not in busy:
                     busy[index] = job = queue.popleft()
-                    self.progress.start(self.root / job.folder, job.trial.resolved["steps"])
+                    self.progress.start(self.root / job.folder, job.trial.steps)
                     workers.send(index, "run", job)
             index, outcome = workers.receive()
             self._note(job := busy.pop(index), outcome)

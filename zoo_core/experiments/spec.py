@@ -19,7 +19,8 @@ from zoo_core.registry.discovery import installed
 from zoo_core.runs.documents import read_document
 from zoo_core.runs.files import check_format
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.settings import RunSettings, plain
+from zoo_core.runs.roster import RANDOM, Roster
+from zoo_core.runs.settings import RunSettings, gather_roster, plain
 from zoo_core.runs.trust import check_saved
 from zoo_core.runs.urls import Url, is_url
 
@@ -160,9 +161,9 @@ def _beside(value: Any, folder: Path, key: str = "") -> Any:
     if isinstance(value, list):
         return [_beside(item, folder, key) for item in value]
     if isinstance(value, str) and (match := re.match(r".+?\.py(?=:)|.+", value)):
-        names_file = key == "init_from" or (key == "preset" and "." in value) or ".py:" in value
+        names_file = key in ("init_from", "policy") or (key == "preset" and "." in value) or ".py:" in value
         with contextlib.suppress(OSError, ValueError):
-            if names_file and (path := folder / match[0]).exists():
+            if names_file and value != RANDOM and (path := folder / match[0]).exists():
                 return f"{path.resolve()}{value[match.end() :]}"
     return value
 
@@ -199,13 +200,21 @@ def _parse(origin: str, document: Mapping[str, Any], changes: Mapping[str, Any])
 
 
 def _build(origin: str, document: dict[str, Any]) -> Spec:
-    _check_keys(document, [*Outline.model_fields, *RunSettings.model_fields])
+    if "bodies" in document and "agents" not in document:
+        raise InputError("`bodies` places agents in environments. List the `agents` too, or remove it.")
+    _check_keys(document, [*Outline.model_fields, *RunSettings.model_fields, *Roster.model_fields])
+    written, document = document, gather_roster(document)
     outline = Outline.parse({key: value for key, value in document.items() if key in Outline.model_fields}, "spec")
     shared = {key: value for key, value in document.items() if key in RunSettings.model_fields}
     first_seed = RunSettings.parse({**shared, "algorithm": None, "env": None}).seed
     if "all" in (document.get("algorithm"), document.get("algorithms")):
         outline = outline.model_copy(update={"skip_unfit": True})
-    algorithms, envs = _entries(document, "algorithm"), _entries(document, "env")
+    if not document.get("roster"):
+        algorithms, envs = _entries(document, "algorithm"), _entries(document, "env")
+    elif outline.search is not None or outline.algorithms is not None:
+        raise InputError("A spec with `agents` is one run for each seed. Remove `search` and `algorithms`.")
+    else:
+        algorithms = envs = [Entry(None, None, {})]
     grid = flatten(outline.grid)
     for key, values in grid.items():
         if key in ("algorithm", "env", "seed"):
@@ -226,7 +235,7 @@ def _build(origin: str, document: dict[str, Any]) -> Spec:
         seeds = tuple(range(first_seed, first_seed + outline.seeds))
     elif "seed" in document or len(set(seeds := outline.seeds)) < max(replicates, 1):
         raise InputError("A list of `seeds` names each seed once, and takes the place of `seed`.")
-    data = _without_credentials(plain({key: value for key, value in document.items() if key != "parallel"}))
+    data = _without_credentials(plain({key: value for key, value in written.items() if key != "parallel"}))
     parallel = Parallel.parse(outline.parallel, "parallel")
     return Spec(origin, data, outline, shared, algorithms, envs, grid, seeds, search, parallel)
 
@@ -255,7 +264,12 @@ def _entries(document: Mapping[str, Any], key: str) -> list[Entry]:
     entries = []
     for item in items if isinstance(items, list | tuple) else [items]:
         table = dict(item) if isinstance(item, Mapping) else {key: item}
-        barred = ("seed", "env" if key == "algorithm" else "algorithm", "reference" if key == "algorithm" else "")
+        barred = (
+            "seed",
+            "roster",
+            "env" if key == "algorithm" else "algorithm",
+            "reference" if key == "algorithm" else "",
+        )
         with blaming(f"in `{key}s`"):
             _check_keys(
                 table, [name for name in (*_Label.model_fields, *RunSettings.model_fields) if name not in barred]

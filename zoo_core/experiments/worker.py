@@ -29,6 +29,7 @@ _LOCK_SECONDS = 20.0
 _PASSED_AGAIN = (
     "algorithm",
     "env",
+    "roster",
     "config",
     "preprocess",
     "env_args",

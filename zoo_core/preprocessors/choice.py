@@ -27,6 +27,11 @@ class Link:
             return self.name
         return format_call(self.name, self.preprocessor.model_dump(mode="json"))
 
+    @property
+    def item(self) -> Any:
+        """What `build_chain` makes this link of again."""
+        return self.preprocessor if references.is_placeholder(self.name) else self.text
+
 
 def build_chain(items: Sequence[Any]) -> tuple[Link, ...]:
     """Links from names such as `frame-stack(frames=4)`, or from preprocessor objects."""

@@ -4,12 +4,14 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import pkgutil
+import re
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from zoo_core.api.errors import InputError, ZooError, unknown
+from zoo_core.api.errors import InputError, ZooError, missing_extra, unknown
 from zoo_core.registry.discovery import KINDS, installed
 
 _PLACEHOLDER = "<python> "
@@ -35,7 +37,10 @@ def placeholder(value: Any) -> str:
 def short_name(reference: Any) -> str:
     """The name without its file or module."""
     if isinstance(reference, str):
-        return reference.rpartition(":")[2]
+        source, _, name = reference.rpartition(":")
+        # Every PettingZoo module calls its makers the same.
+        generic = source and name in ("env", "parallel_env", "raw_env")
+        return re.split(r"[./\\]", source.removesuffix(".py"))[-1] if generic else name
     return getattr(reference, "__name__", type(reference).__name__)
 
 
@@ -90,8 +95,18 @@ def load_module(source: str) -> ModuleType:
     except ZooError:
         raise
     except Exception as error:
+        if isinstance(error, ImportError) and error.name == "pettingzoo":
+            raise missing_extra(source, "multiagent") from error
+        if isinstance(error, ModuleNotFoundError) and error.name == source and (siblings := _siblings(source)):
+            raise unknown("module", source, siblings, "Check the installed version of its package.") from error
         remedy = "Install what is missing." if isinstance(error, ImportError) else "Mend it; --debug shows where."
         raise InputError(f"Could not import {source}: {type(error).__name__}: {error}. {remedy}") from error
+
+
+def _siblings(name: str) -> list[str]:
+    package = name.rpartition(".")[0]
+    places = getattr(sys.modules.get(package), "__path__", ())
+    return [f"{package}.{module.name}" for module in pkgutil.iter_modules(places)] if places else []
 
 
 def _import(name: str) -> ModuleType:

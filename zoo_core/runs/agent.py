@@ -15,7 +15,7 @@ from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import Source
 from zoo_core.envs.spaces import from_data
-from zoo_core.envs.wrappers import MASK, prepare
+from zoo_core.envs.wrappers import MASK, prepare, without_mask
 from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.runs.algorithms import Algorithm
@@ -80,6 +80,8 @@ class Agent:
         """The action for an observation of the wrapped environment. `info` carries the action mask, if there is one."""
         masks = None
         if self.action_codec.layout.masked:
+            if isinstance(observation, dict) and MASK in observation:  # as a PettingZoo game gives it
+                observation, info = without_mask(observation), observation
             if info is None or MASK not in info:
                 raise InputError(f"This policy was trained with action masks. Pass the info that holds {MASK!r}.")
             masks = self.action_codec.encode_mask(info[MASK])[None]
@@ -107,9 +109,15 @@ class Agent:
         if env is None:
             env, factory = saved["env"], saved["env_factory"]
             check_saved({"env": env, "env_factory": factory}, self._file.path, self._trusted)
-        request = EnvRequest(env, args, self._chain, training=False, info_keys=tuple(saved["log_info"]))
+        return self.examine(env, args, factory, tuple(saved["ids"]), saved.get("max_agents"))
+
+    def examine(
+        self, env: Any, args: Mapping[str, Any], factory: Any, ids: tuple[str, ...], max_agents: int | None
+    ) -> Source:
+        """Exactly this environment, behind the policy's preprocessors."""
+        keys = tuple(self._file.description["log_info"])
         with separate_globals(0):
-            source = open_source(request, factory)
+            source = open_source(EnvRequest(env, args, self._chain, False, keys, ids, max_agents), factory)
         self._check_spaces(source.observations.space, source.actions.space)
         return source
 
@@ -144,11 +152,16 @@ class _ResetAgent(gymnasium.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
 
-def load_policy(path: str | Path, *, trust_code: bool = False, **pieces: Any) -> Agent:
+def load_policy(path: str | Path, *, env: Any = None, trust_code: bool = False, **pieces: Any) -> Agent:
     """Open a policy file or a run's folder, here or at a URL.
 
     A file on its own, or one from a URL, imports only installed plugins. Pass local pieces again (`encoder=`,
-    `algorithm=`, `preprocess=`), or set `trust_code` to import those that it names.
+    `algorithm=`, `preprocess=`), or set `trust_code` to import those that it names. For a policy that learnt in
+    several environments, `env` says which one it is to act in.
     """
-    file = download_policy(str(path)) if is_url(path) else read_policy(path)
-    return Agent(file, file.trusted or trust_code, pieces)
+    file = open_policy(path)
+    return Agent(file.for_env(env), file.trusted or trust_code, pieces)
+
+
+def open_policy(path: str | Path) -> PolicyFile:
+    return download_policy(str(path)) if is_url(path) else read_policy(path)

@@ -18,10 +18,12 @@ _LEAST_BYTES_A_COPY = 10_000
 
 
 class RunContext:
-    def __init__(self, plan: Plan, initial_weights: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, plan: Plan, initial_weights: Mapping[str, Any] | None = None, envs: EnvSource | None = None
+    ) -> None:
         settings = plan.settings
         self.spaces = plan.source.spaces
-        self.envs: EnvSource = plan.source
+        self.envs: EnvSource = envs or plan.source
         self.accel = Accelerator(enabled=settings.accel, device=settings.device)
         self.seed, self.device, self.workers = settings.seed, settings.device, settings.workers or 1
         self.steps, self.total_steps = 0, settings.steps or 0
@@ -49,7 +51,7 @@ class RunContext:
         require_memory(needed, f"{copies:,} environment copies", "Lower `num_envs`.")
         self._collectors += 1
         rng = self.rng(f"collector {self._collectors}")
-        collector = make_collector(self._plan.source, copies, policy, self.accel, rng, self._executor, self.workers)
+        collector = make_collector(self.envs, copies, policy, self.accel, rng, self._executor, self.workers)
         self._closing.callback(collector.close)
         return collector
 

@@ -1,12 +1,12 @@
 """Plays whole episodes with a fixed policy, on environments of their own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from zoo_core.accel import Accelerator
-from zoo_core.api import EnvSource, Episode, Policy
+from zoo_core.api import EnvSource, Episode, Policy, RunError
 from zoo_core.api.seeding import derive_seed, separate_globals
 
 MOST_COPIES = 5
@@ -17,6 +17,19 @@ class Evaluation:
     episodes: tuple[Episode, ...]
     capped: int
     """How many episodes were stopped at the step cap."""
+    parts: Mapping[str, "Evaluation"] = field(default_factory=dict)
+    """For a run with several agents, that of each; and within an agent's, that of each environment."""
+
+    @classmethod
+    def of(cls, parts: Mapping[str, "Evaluation"]) -> "Evaluation":
+        episodes = tuple(episode for part in parts.values() for episode in part.episodes)
+        return cls(episodes, sum(part.capped for part in parts.values()), parts)
+
+    def by_path(self, path: str = "") -> Iterator[tuple[str, "Evaluation"]]:
+        """Itself, and its parts by `agent` and `agent/env`."""
+        yield path, self
+        for name, part in self.parts.items():
+            yield from part.by_path(f"{path}/{name}" if path else name)
 
     @property
     def returns(self) -> list[float]:
@@ -28,7 +41,8 @@ class Evaluation:
 
     @property
     def mean_return(self) -> float:
-        return float(np.mean(self.returns))
+        """Parts count equally, however many episodes they have."""
+        return float(np.mean([part.mean_return for part in self.parts.values()] or self.returns))
 
 
 class Evaluator:
@@ -64,6 +78,8 @@ class Evaluator:
                 unfinished = self.env.abandon()
                 finished += sorted(played + unfinished, key=lambda episode: episode.row)
                 capped += len(unfinished)
+        if not finished:
+            raise RunError(f"In {count} episodes of evaluation the policy never had to act. Raise --eval-episodes.")
         return Evaluation(tuple(finished), capped)
 
     def close(self) -> None:
@@ -76,6 +92,8 @@ class Evaluator:
         env, played = self.env, []
         state = np.zeros((env.rows, policy.state_size), np.float32)
         for _ in range(self._max_steps):
+            if not env.active.any():
+                break
             each_step()
             noise = None if rng is None else policy.draw_noise(rng, 1, env.rows)[0]
             actions, state = self._act(env.observations, env.masks, state, noise)
@@ -83,6 +101,4 @@ class Evaluator:
             if state.size:
                 state[env.resets | ~env.active] = 0
             played += ended
-            if ended and not env.active.any():
-                break
         return played

@@ -32,6 +32,16 @@ class RunFolder:
         """Marks a run that came from elsewhere, whose local code is not trusted."""
         self._made: list[Path] = []
 
+    def policy_of(self, agent: str) -> Path:
+        """The only agent of a run has no name."""
+        return self.path / f"policy.{agent}.safetensors" if agent else self.policy
+
+    def best_of(self, agent: str) -> Path:
+        return self.path / f"best.{agent}.safetensors" if agent else self.best
+
+    def policies(self) -> list[Path]:
+        return sorted(self.path.glob("policy*.safetensors"))
+
     @classmethod
     def claim(cls, out: str | Path | None, name: str) -> "RunFolder":
         """An empty folder for a new run: `out`, or the next free `runs/NAME-N`."""

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api import ActorCriticConfig, InputError
-from zoo_core.registry import references
 from zoo_core.runs.algorithms import Algorithm
 from zoo_core.runs.checkpoints import Checkpoints, check_state
 from zoo_core.runs.download import downloaded_run, unusable_addresses
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.league.plan import LeaguePlan, plan_league
+from zoo_core.runs.learner import Learner
 from zoo_core.runs.live_view import LiveView
 from zoo_core.runs.loop import Run, Standing
 from zoo_core.runs.monitor import Monitor, RunResult
 from zoo_core.runs.plan import Plan, make_plan
 from zoo_core.runs.policy_file import read_policy
-from zoo_core.runs.settings import RunSettings
+from zoo_core.runs.settings import RunSettings, gather_roster
 from zoo_core.runs.trust import check_saved
 from zoo_core.runs.upload import Uploader
 from zoo_core.runs.urls import is_url
@@ -24,8 +25,11 @@ from zoo_core.runs.urls import is_url
 _log = logging.getLogger("zoo")
 
 
-def train(algorithm: Any, env: Any, *, out: str | Path | None = None, **settings: Any) -> RunResult:
-    """Train `algorithm` on `env` in a new run folder. The settings are those of `zoo train`; `config` is `--set`."""
+def train(algorithm: Any = None, env: Any = None, *, out: str | Path | None = None, **settings: Any) -> RunResult:
+    """Train `algorithm` on `env` in a new run folder. The settings are those of `zoo train`; `config` is `--set`.
+
+    For several agents or environments, pass `agents`, `envs` and `bodies` as a spec has them.
+    """
     return start_run(RunSettings.parse({"algorithm": algorithm, "env": env, **settings}), out, Monitor())
 
 
@@ -37,19 +41,23 @@ def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = 
     return resume_run(run_dir, {**changes, **({} if steps is None else {"steps": steps})}, trust_code, Monitor())
 
 
+def plan_run(settings: RunSettings, folder: RunFolder | None = None) -> Plan | LeaguePlan:
+    return plan_league(settings, folder) if settings.roster else make_plan(settings)
+
+
 def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -> RunResult:
     weights = None
-    if settings.init_from is not None:
+    if settings.init_from is not None and settings.roster is None:
         settings, weights = _fine_tuning(settings, settings.init_from)
-    plan = make_plan(settings)
-    folder = RunFolder.claim(out, f"{plan.algorithm.spec.name}-{references.short_name(settings.env)}")
+    plan = plan_run(settings)
+    folder = RunFolder.claim(out, plan.title)
     with folder.locked():
         folder.require_empty()  # again, now that nobody else can be starting here
         run = Run(plan, folder, monitor)
         try:
             with run:
                 run.build(weights)
-                check_state(run.trainer.state_dict())
+                check_state(run.training.state_dict())
                 _attach_extras(run)
                 return run.train(_announce(plan, folder, plan.settings.to_data()))
         except Exception:
@@ -75,10 +83,12 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
             values["stop_at_return"] = changes.get("stop_at_return")
         settings = RunSettings.parse(values)
         total = settings.steps or 0
-        if total <= standing.steps and total != saved["steps"]:
+        if settings.roster:  # there `steps` is the budget of each body, so only its clocks can tell
+            total, spent = standing.steps, standing.ended_by == "steps" and total == saved["steps"]
+        elif (spent := total <= standing.steps) and total != saved["steps"]:
             raise InputError(f"The run is already at step {standing.steps:,}. --steps is the new total: give more.")
-        finished = total <= standing.steps or (standing.ended_by == "return" and settings.stop_at_return is not None)
-        if finished and _policy_step(folder) == standing.steps:
+        finished = spent or (standing.ended_by == "return" and settings.stop_at_return is not None)
+        if finished and _policies_are_of(standing.steps, folder, settings):
             _log.warning(f"The run finished at step {standing.steps:,}; there is nothing to do. --steps extends it.")
             if settings.upload:
                 Uploader(folder.path, settings).finish()
@@ -87,12 +97,18 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
         inherited: dict[str, Any] = {key: value for key, value in saved.items() if key not in changes}
         inherited["config"] = {key: value for key, value in saved["config"].items() if key not in changes["config"]}
         check_saved(inherited, folder.path, trust_code or not folder.downloaded.exists())
-        plan = make_plan(settings)
+        plan = plan_run(settings, folder)
         with Run(plan, folder, monitor) as run:
-            run.build(read_policy(settings.init_from).weights if settings.init_from and state is None else None)
+            fresh = state is None
+            run.build(read_policy(settings.init_from).weights if settings.init_from and fresh else None, fresh)
             if state is not None:
                 _restore(run, state, finished)
                 del state  # it may map a large file that is about to be deleted
+            if run.training.spent and not finished:
+                raise InputError(
+                    "Every budget is already spent. --steps is the new budget of each environment that has none of "
+                    "its own: give more."
+                )
             _attach_extras(run)
             _log.info(f"Resuming at step {standing.steps:,}")
             data = plan.settings.to_data() | {"preset": saved["preset"]}
@@ -117,6 +133,7 @@ def _fine_tuning(settings: RunSettings, location: str) -> tuple[RunSettings, Map
 
 def _complete(changes: Mapping[str, Any], saved: Mapping[str, Any]) -> Mapping[str, Any]:
     """The changes to a saved run, with what follows from them."""
+    changes = gather_roster(changes)
     own = {key for key in changes if key in saved["config"] and key not in RunSettings.model_fields}
     completed = {key: value for key, value in changes.items() if key not in own}
     completed["config"] = {key: changes[key] for key in own} | dict(changes.get("config", {}))
@@ -129,7 +146,7 @@ def _latest(folder: RunFolder) -> tuple[dict[str, Any] | None, Standing]:
     state, standing = Checkpoints(folder.checkpoints).load_latest(), Standing()
     if state is not None:
         standing.load_state_dict(state["standing"])
-    elif folder.policy.exists() and not folder.downloaded.exists():
+    elif folder.policies() and not folder.downloaded.exists():
         raise InputError(
             f"The checkpoints of {folder.path} are gone, and starting again would overwrite its results. Put them "
             "back, or begin a new run from its policy with `zoo train --init-from`."
@@ -137,19 +154,20 @@ def _latest(folder: RunFolder) -> tuple[dict[str, Any] | None, Standing]:
     return state, standing
 
 
-def _policy_step(folder: RunFolder) -> int | None:
+def _policies_are_of(step: int, folder: RunFolder, settings: RunSettings) -> bool:
     """A run that was killed just after its last checkpoint has an older policy, or none."""
+    names = [str(agent.name) for agent in settings.roster.agents if agent.algorithm] if settings.roster else [""]
     try:
-        return read_policy(folder.policy).description["steps"]
+        return all(read_policy(folder.policy_of(name)).description["steps"] == step for name in names)
     except InputError:
-        return None
+        return False
 
 
 def _attach_extras(run: Run) -> None:
     """Unlike other observers these may refuse the run. The uploader is last, to find the others' files complete."""
     uploaders = [Uploader(run.folder.path, run.settings)] if run.settings.upload else []
-    if run.settings.render:
-        view = LiveView(run.plan, run.trainer.policy)
+    if run.settings.render and isinstance(run.training, Learner):
+        view = LiveView(run.training.plan, run.training.trainer.policy)
         run.callback(view.close)
         run.observers.observers.append(view)
     run.observers.observers += uploaders
@@ -165,7 +183,7 @@ def _restore(run: Run, state: Mapping[str, Any], finished: bool) -> None:
         ) from error
 
 
-def _announce(plan: Plan, folder: RunFolder, data: dict[str, Any], notes: bool = True) -> dict[str, Any]:
+def _announce(plan: Plan | LeaguePlan, folder: RunFolder, data: dict[str, Any], notes: bool = True) -> dict[str, Any]:
     settings = plan.settings
     _log.info(f"Run: {folder.path}")
     for note in plan.notes if notes else ():

@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 
-from zoo_core.api import RunError, RunInfo, Stateful, Trainer
+from zoo_core.api import RunError, RunInfo, Stateful
 from zoo_core.api.seeding import derive_seed, global_state, separate_globals, set_global_state
-from zoo_core.registry import references
+from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.runs.checkpoints import Checkpoints
-from zoo_core.runs.context import RunContext
-from zoo_core.runs.evaluation import MOST_COPIES, Evaluator
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.league.plan import LeaguePlan
+from zoo_core.runs.league.training import League
+from zoo_core.runs.learner import Learner, Training
 from zoo_core.runs.metrics import MetricsFile, Tally
 from zoo_core.runs.monitor import Ending, Monitor, RunResult
 from zoo_core.runs.observers import Observers
 from zoo_core.runs.plan import Plan
-from zoo_core.runs.policy_file import save_policy
 from zoo_core.runs.signals import Interrupted, stop_requests
 
 _log = logging.getLogger("zoo")
@@ -54,41 +54,38 @@ class Standing(Stateful):
 class Run(contextlib.ExitStack):
     """Builds everything that a run needs, and takes it all down on exit."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, monitor: Monitor) -> None:
+    def __init__(self, plan: Plan | LeaguePlan, folder: RunFolder, monitor: Monitor) -> None:
         super().__init__()
         self.plan, self.settings, self.folder, self.monitor = plan, plan.settings, folder, monitor
         self.standing = Standing()
         self.checkpoints = Checkpoints(folder.checkpoints)
-        self.evaluator: Evaluator | None = None
         self._tags: set[str] = set()
         self._warned_of_cap = False
 
-    def build(self, initial_weights: Mapping[str, Any] | None = None) -> None:
+    def build(self, initial_weights: Mapping[str, Any] | None = None, fresh: bool = True) -> None:
         settings = self.settings
         self.observers = Observers(settings)
         self.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or 1)
         self.enter_context(separate_globals(derive_seed(settings.seed, "globals")))
-        self.context = RunContext(self.plan, initial_weights)
-        self.callback(self.context.close)
-        if settings.eval_every:
-            source = self.plan.source.for_evaluation(settings.eval_env_args)
-            copies, seed = min(settings.eval_episodes or 1, MOST_COPIES), derive_seed(settings.seed, "evaluation")
-            self.evaluator = Evaluator(source, self.context.accel, seed, copies, settings.eval_max_steps or 1)
-            self.callback(self.evaluator.close)
-        self.trainer: Trainer = references.load(self.plan.algorithm.spec.trainer)(self.plan.config, self.context)
-        self.callback(self.trainer.close)
+        self.training: Training = (
+            Learner({"": self.plan}, self, initial_weights)
+            if isinstance(self.plan, Plan)
+            else League(self.plan, self, fresh)
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"standing": self.standing.state_dict(), **self.training.state_dict(), "globals": global_state()}
 
     def restore(self, state: Mapping[str, Any], finished: bool = False) -> None:
         self.standing.load_state_dict(state["standing"])
         if not finished:
             self.standing.ended_by = None
-        self.context.steps = self.standing.steps
-        self.trainer.load_state_dict(state["trainer"])
+        self.training.load_state_dict(state)
         set_global_state(state["globals"])
 
     def train(self, record: Mapping[str, Any]) -> RunResult:
-        self.observers.tell("start", RunInfo(self.folder.path, record, self.standing.steps, self.context.total_steps))
+        self.observers.tell("start", RunInfo(self.folder.path, record, self.standing.steps, self.training.total_steps))
         self.callback(self.observers.tell, "close")
         with self._disk():
             self.metrics = MetricsFile(self.folder.metrics, self.standing.steps)
@@ -109,8 +106,8 @@ class Run(contextlib.ExitStack):
         return result
 
     def _loop(self, signals: list[int]) -> None:
-        settings, standing, total = self.settings, self.standing, self.context.total_steps
-        log_every = min(max(total // _LOG_LINES, 1), _LONGEST_LOG_INTERVAL)
+        settings, standing = self.settings, self.standing
+        log_every = min(max(self.plan.nominal_steps // _LOG_LINES, 1), _LONGEST_LOG_INTERVAL)
         now = began = time.perf_counter()
         next_update, next_checkpoint = now, now + CHECKPOINT_SECONDS
         while standing.ended_by is None:
@@ -120,7 +117,7 @@ class Run(contextlib.ExitStack):
             before = standing.steps
             self._step()
             now = time.perf_counter()
-            if standing.steps >= total:
+            if self.training.spent:
                 standing.ended_by = "steps"
             elif settings.max_time and now - began >= settings.max_time:
                 standing.ended_by = "time"
@@ -144,48 +141,50 @@ class Run(contextlib.ExitStack):
 
     def _step(self) -> None:
         standing, start = self.standing, time.perf_counter()
-        report = self.trainer.step()
+        report = self.training.step(standing.tally)
         standing.seconds += time.perf_counter() - start
-        if report.env_steps <= 0:
-            raise RunError(f"{self.plan.algorithm.spec.name} reported a step() with no environment steps. Count them.")
-        standing.steps = self.context.steps = standing.steps + int(report.env_steps)
+        standing.steps += int(report.env_steps)
         standing.updates += int(report.updates)
-        standing.tally.add(report)
 
     def _reached_return(self) -> bool:
         target, standing = self.settings.stop_at_return, self.standing
         if target is None:
             return False
-        if self.evaluator is not None:
+        if self.settings.eval_every:
             return standing.eval_return is not None and standing.eval_return >= target
         enough = len(standing.tally.recent) >= min(self.settings.eval_episodes or 1, 100)
         return enough and (standing.tally.recent_return or 0) >= target
 
     def _evaluate(self) -> dict[str, float]:
-        if self.evaluator is None:
+        if not self.settings.eval_every:
             return {}
-        standing, policy = self.standing, self.trainer.policy()
-        evaluation = self.evaluator.run(policy, self.settings.eval_episodes or 1)
+        standing, evaluation = self.standing, self.training.evaluate()
         standing.eval_return = evaluation.mean_return
         if standing.best_return is None or standing.eval_return >= standing.best_return:
             standing.best_return = standing.eval_return
-            with self._disk():
-                save_policy(self.folder.best, policy, self.plan, standing.steps)
-        tally = Tally()
-        tally.add_episodes(evaluation.episodes, "eval", "eval_info")
-        if evaluation.capped and not self._warned_of_cap:
+        with self._disk():
+            self.training.save_best(self.folder, standing.steps)
+        tally, means = Tally(), dict[str, float]()
+        for whose, part in evaluation.by_path():
+            tally.add_episodes(part.episodes, "eval", "eval_info", whose)
+            means |= {f"eval/return/{whose}".rstrip("/"): part.mean_return} if part.parts else {}
+        endless = isinstance(self.plan, Plan) and isinstance(self.plan.source, WorldSource)  # a world may well be
+        if evaluation.capped and not (self._warned_of_cap or endless):
             self._warned_of_cap = True
             _log.warning(
                 f"{evaluation.capped} evaluation episodes were stopped at {self.settings.eval_max_steps:,} steps. "
                 "Raise --eval-max-steps, or end episodes with --preprocess time-limit."
             )
-        return tally.take() | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
+        return tally.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
 
     def _take_figures(self) -> dict[str, float]:
         standing = self.standing
         (steps, seconds), standing.logged = standing.logged, (standing.steps, standing.seconds)
         speed = (standing.steps - steps) / max(standing.seconds - seconds, 1e-9)
-        return standing.tally.take() | {"train/updates": standing.updates, "time/steps_per_second": speed}
+        figures = {"train/updates": standing.updates, "time/steps_per_second": speed}
+        if self.settings.roster:  # whose budgets may be in episodes
+            figures["budget/spent"] = standing.steps / self.training.total_steps
+        return standing.tally.take() | figures
 
     def _record(self, metrics: dict[str, float]) -> None:
         metrics["time/seconds"] = self.standing.seconds
@@ -196,21 +195,17 @@ class Run(contextlib.ExitStack):
 
     def _checkpoint(self) -> float:
         start = time.perf_counter()
-        state = {
-            "standing": self.standing.state_dict(),
-            "trainer": self.trainer.state_dict(),
-            "globals": global_state(),
-        }
+        state = self.state_dict()
         with self._disk():
             self.metrics.sync()
             self.checkpoints.save(self.standing.steps, state, self.settings.keep_checkpoints)
             # Second, so that a policy with no checkpoint always means that the checkpoints were removed.
-            save_policy(self.folder.policy, self.trainer.policy(), self.plan, self.standing.steps)
+            self.training.save_latest(self.folder, self.standing.steps)
         self.observers.tell("checkpoint", self.standing.steps)
         return time.perf_counter() - start
 
     def _result(self) -> RunResult:
-        return self.standing.result(self.folder, self.context.total_steps)
+        return self.standing.result(self.folder, self.training.total_steps)
 
     def _close_metrics(self) -> None:
         with contextlib.suppress(OSError):  # on a full disk this repeats the error that is already on its way

@@ -20,20 +20,20 @@ class Tally(Stateful):
         self.sums: dict[str, list[float]] = {}
         self.recent: list[float] = []
 
-    def add(self, report: Report) -> None:
+    def add(self, report: Report, agent: str = "") -> None:
         for tag, value in report.metrics.items():
-            self._add(tag if "/" in tag else f"train/{tag}", float(value))
+            self._add(tag if "/" in tag else f"train/{tag}", agent, float(value))
         if report.episodes:
-            self.add_episodes(report.episodes, "episode", "info")
+            self.add_episodes(report.episodes, "episode", "info", agent)
             self.recent += [float(episode.score) for episode in report.episodes]
             del self.recent[:-RECENT_EPISODES]
 
-    def add_episodes(self, episodes: Iterable[Episode], group: str, info_group: str) -> None:
+    def add_episodes(self, episodes: Iterable[Episode], group: str, info_group: str, whose: str = "") -> None:
         for episode in episodes:
-            self._add(f"{group}/return", float(episode.score))
-            self._add(f"{group}/length", float(episode.length))
+            self._add(f"{group}/return", whose, float(episode.score))
+            self._add(f"{group}/length", whose, float(episode.length))
             for key, value in episode.info.items():
-                self._add(f"{info_group}/{key}", value)
+                self._add(f"{info_group}/{key}", whose, value)
 
     def take(self) -> dict[str, float]:
         means = {tag: total / count for tag, (total, count) in self.sums.items()}
@@ -44,9 +44,9 @@ class Tally(Stateful):
     def recent_return(self) -> float | None:
         return sum(self.recent) / len(self.recent) if self.recent else None
 
-    def _add(self, tag: str, value: float) -> None:
+    def _add(self, tag: str, whose: str, value: float) -> None:
         if math.isfinite(value):  # JSON has no NaN
-            entry = self.sums.setdefault(tag, [0.0, 0])
+            entry = self.sums.setdefault(f"{tag}/{whose}" if whose else tag, [0.0, 0])
             entry[0] += value
             entry[1] += 1
 

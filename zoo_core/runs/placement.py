@@ -6,10 +6,11 @@ import logging
 import numpy as np
 
 from zoo_core.accel import Accelerator
-from zoo_core.api import Collector, Config, Executor, InputError, Policy
+from zoo_core.api import Collector, Config, EnvSource, Executor, InputError, Policy
 from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.parallel import ParallelVectorEnv
 from zoo_core.envs.source import Source
+from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.executors.inline import InlineExecutor
 from zoo_core.executors.ray import RayExecutor
 from zoo_core.experience import LocalCollector
@@ -34,6 +35,11 @@ def place(settings: RunSettings, algorithm: Algorithm, config: Config, source: S
             policy = algorithm.build_policy(config, source.spaces)
         wide = any(parameter.numel() >= _WIDE_LAYER for parameter in policy.parameters())
         threads = min(usable_cores(), _MOST_THREADS) if wide else 1
+    if source.plays_itself or not algorithm.spec.supports.workers:
+        if (settings.workers or 1) > 1 or settings.executor not in (None, "inline") or settings.address:
+            what = "Self-play" if source.plays_itself else algorithm.spec.name
+            _log.warning(f"{what} runs in one process, so it gets no workers.")
+        return settings.replace(threads=threads, workers=1, executor="inline", address=None)
     executor = settings.executor or ("ray" if settings.address else None)
     workers = settings.workers or _choose_workers(settings.replace(executor=executor), algorithm, config, source)
     executor = executor or ("process" if workers > 1 or settings.worker_deadline else "inline")
@@ -51,8 +57,9 @@ def _choose_workers(settings: RunSettings, algorithm: Algorithm, config: Config,
     if kind.remote:
         return min(cores, population or cores) if independent else min(cores, copies)
     if not independent:
-        native = not source.factory.restorable  # such a batch has threads of its own
-        workers = 1 if native else worker_count.for_stepping(source.step_seconds, copies, steps, cores)
+        # A native batch has threads of its own, and worlds are stepped by workers that each run the policy.
+        alone = not source.factory.restorable or isinstance(source, WorldSource)
+        workers = 1 if alone else worker_count.for_stepping(source.step_seconds, copies, steps, cores)
     elif settings.eval_every == 0:  # the way to say that the simulator allows one instance
         workers = 1
     else:
@@ -83,7 +90,7 @@ def make_executor(settings: RunSettings) -> Executor:
 
 
 def make_collector(
-    source: Source,
+    source: EnvSource,
     copies: int,
     policy: Policy,
     accel: Accelerator,
@@ -93,9 +100,10 @@ def make_collector(
 ) -> Collector:
     if workers > copies:
         _log.warning(f"With num_envs={copies}, only {copies} of the {workers} workers have environments to step.")
-    if executor.remote:
-        return RemoteCollector(source, copies, policy, accel, rng, executor, workers, source.seed)
-    if isinstance(executor, InlineExecutor) or (min(workers, copies) == 1 and executor.deadline is None):
+    alone = isinstance(executor, InlineExecutor) or (min(workers, copies) == 1 and executor.deadline is None)
+    if not isinstance(source, Source) or (alone and not executor.remote):
         return LocalCollector(source.open(range(copies)), policy, accel, rng)
+    if executor.remote or isinstance(source, WorldSource):
+        return RemoteCollector(source, copies, policy, accel, rng, executor, workers, source.seed)
     native = source.factory.make_batch(source.request, source.spaces, range(copies), source.seed)
     return LocalCollector(native or ParallelVectorEnv(source, copies, executor, workers), policy, accel, rng)

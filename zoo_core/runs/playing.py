@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.accel import Accelerator
-from zoo_core.api import InputError
+from zoo_core.api import InputError, Policy
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.source import Source
-from zoo_core.runs.agent import load_policy
+from zoo_core.runs.agent import Agent, open_policy
 from zoo_core.runs.evaluation import MOST_COPIES, Evaluation, Evaluator
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.league.playing import is_league, open_bodies
 from zoo_core.runs.rendering import Screen, choose_mode, drawing, quiet_devices
+from zoo_core.runs.urls import is_url
 from zoo_core.runs.video import open_video
 from zoo_core.runs.window import open_window, window_mode
 
@@ -43,14 +46,38 @@ def evaluate(
         )
     with contextlib.ExitStack() as stack:
         screens: list[Screen] = [] if video is None else [stack.enter_context(open_video(video))]
-        agent = load_policy(path, trust_code=trust_code, **pieces)
-        source = agent.open_source(env, env_args)
-        if shown:
-            source = _show(source, screens, render, stack)
+        bodies, cap = _find_bodies(path, env, dict(env_args or {}), trust_code, pieces)
+        if shown and len(envs := {name for own in bodies.values() for name in own}) > 1:
+            raise InputError(f"One environment can be shown at a time. Choose with --env: {', '.join(sorted(envs))}.")
         copies = 1 if shown else min(episodes, MOST_COPIES)
-        evaluator = Evaluator(source, Accelerator(), derive_seed("fresh", seed), copies, max_steps or agent.max_steps)
-        stack.callback(evaluator.close)
-        return evaluator.run(agent.policy, episodes, deterministic)
+        results: dict[str, Evaluation] = {}
+        for agent, own in bodies.items():
+            parts = {}
+            for name, (policy, source) in own.items():
+                if shown and not results:  # the other agents play the same episodes
+                    source = _show(source, screens, render, stack)
+                evaluator = Evaluator(source, Accelerator(), derive_seed("fresh", seed), copies, max_steps or cap)
+                with contextlib.closing(evaluator):
+                    parts[name] = evaluator.run(policy, episodes, deterministic)
+            results[agent] = _joined(parts)
+        return _joined(results)
+
+
+def _joined(parts: Mapping[str, Evaluation]) -> Evaluation:
+    return parts[""] if "" in parts else Evaluation.of(parts)
+
+
+def _find_bodies(
+    path: str | Path, env: Any, env_args: dict[str, Any], trust_code: bool, pieces: Mapping[str, Any]
+) -> tuple[dict[str, dict[str, tuple[Policy, Source]]], int]:
+    """As `open_bodies` gives them. A lone agent or environment has no name."""
+    if not is_url(path) and is_league(folder := RunFolder(Path(path).expanduser())):
+        return open_bodies(folder, env, env_args, trust_code)
+    file, bodies = open_policy(path), {}
+    for name in file.envs if env is None and file.envs else [""]:
+        agent = Agent(file.for_env(name or env), file.trusted or trust_code, pieces)
+        bodies[name] = (agent.policy, agent.open_source(None if env in file.envs else env, env_args))
+    return {"": bodies}, agent.max_steps
 
 
 def _show(source: Source, screens: list[Screen], render: bool, stack: contextlib.ExitStack) -> Source:

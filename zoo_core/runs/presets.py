@@ -49,10 +49,12 @@ def find_preset(
         return None
     shipped = shipped_presets(spec)
     if wanted is None:
+        forms = (env_id, env_id.rpartition(":")[2])
         for name, preset in shipped.items():
             if set(given) & set(preset.unless):
                 continue
-            if any(fnmatchcase(env_id, pattern) for pattern in preset.envs) or set(chain) & set(preset.preprocessors):
+            named = any(fnmatchcase(form, pattern) for pattern in preset.envs for form in forms)
+            if named or set(chain) & set(preset.preprocessors):
                 return name, preset
         return None
     if wanted in shipped:

@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from zoo_core.api import Config
+from zoo_core.api import Config, InputError
 from zoo_core.registry import references
 from zoo_core.registry.text import split_commas
+from zoo_core.runs.roster import Roster
 from zoo_core.runs.urls import Url
 
 _TUPLE = "$tuple"
@@ -17,8 +18,9 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 class RunSettings(Config):
-    algorithm: Any = Field(description="A name from `zoo list algorithms`, `file.py:name`, or an `AlgorithmSpec`.")
-    env: Any = Field(description="A Gymnasium id, `module:Id`, `module:callable`, `file.py:callable` or a callable.")
+    algorithm: Any = Field(None, description="A name from `zoo list`, `file.py:name`, or an `AlgorithmSpec`.")
+    env: Any = Field(None, description="An id, `module:Id`, `module:callable`, `file.py:callable` or a callable.")
+    roster: Roster | None = Field(None, description="In place of those two: `agents`, `envs` and `bodies`.")
     steps: PositiveInt | None = Field(None, description="Environment steps to train for; by default the preset's.")
     seed: int = Field(0, ge=0, lt=2**63, description="Every random stream of the run follows from this.")
     config: dict[str, Any] = Field({}, description="The algorithm's settings; see `zoo describe`.")
@@ -27,6 +29,8 @@ class RunSettings(Config):
     env_args: dict[str, Any] = Field({}, description="Keyword arguments for making the environment.")
     eval_env_args: dict[str, Any] = Field({}, description="Arguments that differ for evaluation.")
     env_factory: Any = Field(None, description="A name from `zoo list env-factories`.")
+    ids: tuple[str, ...] = Field((), description="In a multi-agent environment, the ids to play; the rest are random.")
+    max_agents: PositiveInt | None = Field(None, le=100_000, description="How many of them can be alive at once.")
     workers: PositiveInt | None = Field(None, le=10_000, description="Unset, chosen from the measured cost of a step.")
     executor: Any = Field(None, description="Where workers run: inline, process or ray.")
     address: str | None = Field(None, description="The Ray cluster to join.")
@@ -51,7 +55,9 @@ class RunSettings(Config):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], owner: str = "run") -> "RunSettings":
-        values = dict(values)
+        values = gather_roster(values)
+        if isinstance(values.get("roster"), Mapping):
+            values["roster"] = Roster.read(values["roster"])
         if isinstance(values.get("preprocess"), str):
             values["preprocess"] = split_commas(values["preprocess"])
         return super().parse({k: str(v) if isinstance(v, Path) else v for k, v in values.items()}, owner)
@@ -78,8 +84,21 @@ class RunSettings(Config):
 
     def to_data(self) -> dict[str, Any]:
         data = {name: plain(getattr(self, name)) for name in type(self).model_fields}
-        data |= {name: plain_arguments(getattr(self, name)) for name in ("env_args", "eval_env_args")}
+        owners = [(data, self), *(zip(data["roster"]["envs"], self.roster.envs, strict=True) if self.roster else ())]
+        for table, owner in owners:
+            table |= {name: plain_arguments(getattr(owner, name)) for name in ("env_args", "eval_env_args")}
         return data | {"upload": self.upload and str(Url.parse(self.upload))}  # without its credentials
+
+
+def gather_roster(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With `agents`, the environments and the bodies are those of one run."""
+    values = dict(values)
+    if "agents" in values:
+        if ("env" in values and values["env"] is not None) == ("envs" in values):
+            raise InputError("With `agents`, give exactly one of `env` and `envs`, above the first [table].")
+        single = {"envs": [values.pop("env")]} if values.get("env") is not None else {}
+        values["roster"] = single | {key: values.pop(key) for key in Roster.model_fields if key in values}
+    return values
 
 
 def plain(value: Any) -> Any:

@@ -10,13 +10,15 @@ from zoo_core.api import InputError
 from zoo_core.api.errors import import_extra, unknown
 from zoo_core.registry.text import parse_value
 from zoo_core.runs.files import PARTIAL_SUFFIX
+from zoo_core.runs.roster import NAME
 from zoo_core.runs.urls import S3_SCHEMES, Url
 
 CLAIM = "upload.json"
 """Says which run a remote folder belongs to. The run's own folder has one too."""
 CHECKPOINT = re.compile(r"checkpoints/step-([0-9]{12})\.zip")
 RUN_FILE = re.compile(
-    rf"(run|upload)\.json|metrics\.jsonl|(policy|best)\.safetensors|events\.out\.tfevents\.[0-9]+\.zoo|{CHECKPOINT.pattern}"
+    rf"(run|upload)\.json|metrics\.jsonl|(policy|best)(?:\.{NAME})?\.safetensors"
+    rf"|events\.out\.tfevents\.[0-9]+\.zoo|{CHECKPOINT.pattern}"
 )
 """The only names that ever travel, so a listing cannot choose where a download writes."""
 _WEB = ("http", "https")

@@ -26,6 +26,9 @@ class TensorBoard(Observer):
         # START hides earlier events at or above its step. A run's first one is ignored, so a new run writes one too.
         self._write(step=run.start_step and run.start_step + 1, session_log=SessionLog(status=SessionLog.START))
         values = {key: run.settings[key] for key in _HYPERPARAMETERS} | dict(run.settings["config"])
+        for agent in (run.settings["roster"] or {}).get("agents", ()):
+            own = {"algorithm": agent["algorithm"] or agent["policy"], **agent["config"]}
+            values |= {f"{agent['name']}/{key}": value for key, value in own.items()}
         table = {
             key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
             for key, value in values.items()

@@ -27,6 +27,13 @@ def check_saved(saved: Mapping[str, Any], source: object, trusted: bool) -> None
 
 
 def _local_pieces(saved: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if (roster := saved.get("roster")) is not None:
+        for key in ("agents", "envs", "bodies"):
+            entries = roster.get(key) if isinstance(roster, dict) else ""
+            for entry in () if entries in ("outer", "inner") else _items(entries):
+                if not isinstance(entry, dict):
+                    raise InputError(f"The saved settings are damaged: {entry!r} should be a table. Get a fresh copy.")
+                yield from _local_pieces(entry)
     env = saved.get("env")
     if isinstance(env, str) and (":" in env or references.is_placeholder(env)):
         yield "env", env

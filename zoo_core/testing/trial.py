@@ -11,10 +11,10 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api import AlgorithmSpec, Policy, Report
-from zoo_core.api.seeding import global_state
 from zoo_core.runs.algorithms import Algorithm
 from zoo_core.runs.checkpoints import read_state, write_state
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.learner import Learner
 from zoo_core.runs.loop import Run
 from zoo_core.runs.monitor import Monitor
 from zoo_core.runs.plan import make_plan
@@ -31,7 +31,9 @@ _STEPS = 50_000
 class Trial:
     def __init__(self, run: Run, ledger: Ledger) -> None:
         self.run, self.ledger = run, ledger
-        self.trainer, self.context, self.plan = run.trainer, run.context, run.plan
+        learner = run.training
+        assert isinstance(learner, Learner)
+        self.trainer, self.context, self.plan = learner.trainer, learner.context, learner.plan
         self.reports: list[Report] = []
 
     @property
@@ -67,8 +69,7 @@ class Trial:
 
     def checkpoint(self) -> dict[str, Any]:
         """The state as a resume would find it, having been through a file."""
-        state = {"standing": self.run.standing.state_dict(), "trainer": self.trainer.state_dict()}
-        write_state(path := self.run.folder.path / "checkpoint.zip", {**state, "globals": global_state()})
+        write_state(path := self.run.folder.path / "checkpoint.zip", self.run.state_dict())
         return read_state(path)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from zoo_core.experiments.naming import task_name
 from zoo_core.runs.files import check_format
 from zoo_core.runs.folder import RunFolder
 
-_METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time")
+_METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time", "with")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def find_runs(folders: Sequence[Path]) -> Findings:
 
 def _add_run(found: Findings, folder: Path, source: Path) -> None:
     try:
-        found.records.append(_read_run(RunFolder(folder), source))
+        found.records += _read_run(RunFolder(folder), source)
     except InputError as error:
         if not folder.absolute().with_name(folder.absolute().name + layout.ERROR_SUFFIX).exists():
             found.notes.append(str(error))
@@ -82,36 +82,67 @@ def _add_run(found: Findings, folder: Path, source: Path) -> None:
         found.notes.append(f"{folder} is damaged ({type(error).__name__}: {error}).")
 
 
-def _read_run(folder: RunFolder, source: Path) -> Record:
+def _read_run(folder: RunFolder, source: Path) -> list[Record]:
     settings = layout.read_json(folder.record)
     check_format(settings.get("format"), folder.record)
-    steps, returns, seconds = read_evaluations(folder.metrics)
+    steps, returns, _ = curve = read_evaluations(folder.metrics)
     if settings.get("eval_every") == 0:
         raise InputError(f"{folder.path} was trained without evaluations.")
-    target = settings.get("stop_at_return")
+    target, roster = settings.get("stop_at_return"), settings.get("roster")
     finished = len(steps) and (
-        steps[-1] >= settings["steps"]
+        (b'"budget/spent": 1.0' in folder.metrics.read_bytes() if roster else steps[-1] >= settings["steps"])
         or (target is not None and returns[-1] >= target)
-        or (settings.get("max_time") and folder.policy.exists())
+        or (settings.get("max_time") and folder.policies())
     )
     if not finished:
         raise InputError(f"{folder.path} is unfinished. Run its experiment again, or carry on with `zoo resume`.")
     trial = layout.read_json(folder.path.absolute().parent / layout.TRIAL)
-    return Record(
-        directory=folder.path,
-        source=source,
-        name=trial.get("name") or _algorithm_name(settings["algorithm"]),
-        task=trial.get("task") or task_name(settings),
-        seed=int(settings["seed"]),
-        settings=settings,
-        method={key: settings[key] for key in _METHOD if settings.get(key) not in (None, [], {})},
-        steps=steps,
-        returns=returns,
-        seconds=seconds,
-        random_return=trial.get("random_return"),
-        reference=trial.get("reference"),
-        hardware=settings.get("hardware"),
-    )
+
+    def record(name: str, task: str, own: Mapping[str, Any], curve: np.ndarray) -> Record:
+        return Record(
+            directory=folder.path,
+            source=source,
+            name=name,
+            task=task,
+            seed=int(settings["seed"]),
+            settings=own,
+            method={key: own[key] for key in _METHOD if own.get(key) not in (None, [], {})},
+            steps=curve[0],
+            returns=curve[1],
+            seconds=curve[2],
+            random_return=trial.get("random_return"),
+            reference=trial.get("reference"),
+            hardware=settings.get("hardware"),
+        )
+
+    if roster:
+        return [
+            record(name, task, own, read_evaluations(folder.metrics, f"eval/return/{whose}"))
+            for name, task, whose, own in _bodies(settings)
+        ]
+    name = trial.get("name") or _algorithm_name(settings["algorithm"])
+    return [record(name, trial.get("task") or task_name(settings), settings, curve)]
+
+
+def _bodies(settings: Mapping[str, Any]) -> Iterator[tuple[str, str, str, dict[str, Any]]]:
+    """The name, task, tag and settings of each body that learns, and of each agent that has several."""
+    roster = settings["roster"]
+    agents, envs = ({entry["name"]: entry for entry in roster[key]} for key in ("agents", "envs"))
+    for name, agent in agents.items():
+        bodies = [body for body in roster["bodies"] if body["agent"] == name and agent["algorithm"]]
+        own = {**settings, **agent, "roster": None}
+        for body in bodies:
+            env = envs[body["env"]]
+            company = {
+                other["agent"]: agents[other["agent"]]["algorithm"] or agents[other["agent"]]["policy"]
+                for other in roster["bodies"]
+                if other["env"] == body["env"] and other is not body and other["ids"]
+            }
+            alone = own | env | {"ids": body["ids"], "preprocess": body["preprocess"], "with": company}
+            alone["steps"] = env["steps"] or (None if env["episodes"] else settings["steps"])
+            yield name, task_name(alone), f"{name}/{body['env']}", alone
+        if len(bodies) > 1:
+            yield name, " + ".join(body["env"] for body in bodies), name, own
 
 
 def _algorithm_name(reference: str) -> str:
@@ -119,14 +150,14 @@ def _algorithm_name(reference: str) -> str:
     return reference.rpartition(":")[2]
 
 
-def read_evaluations(metrics: Path) -> np.ndarray:
+def read_evaluations(metrics: Path, tag: str = "eval/return") -> np.ndarray:
     """Rows of the step, the return and the training time of each evaluation. A torn line is passed over."""
     rows = {}
     for line in metrics.read_bytes().splitlines() if metrics.exists() else ():
-        if b'"eval/return"' in line:
+        if json.dumps(tag).encode() in line:
             try:
                 entry = json.loads(line)
-                rows[entry["step"]] = [float(entry[tag]) for tag in ("step", "eval/return", "time/seconds")]
+                rows[entry["step"]] = [float(entry[key]) for key in ("step", tag, "time/seconds")]
             except (ValueError, KeyError, TypeError):
                 continue
     table = np.array(sorted(rows.values())).reshape(-1, 3)

@@ -52,6 +52,9 @@ def random_returns(found: Findings, trust_code: bool) -> dict[str, float | None]
         if known := {run.random_return for run in runs if run.random_return is not None}:
             returns[task] = fmean(known)
             continue
+        if runs[0].settings["env"] is None:  # an agent's mean over environments, which are scored one by one
+            returns[task] = None
+            continue
         from zoo_core.experiments.random_play import RandomPlay
 
         try:
@@ -69,4 +72,6 @@ def _source(run: Record, trust_code: bool) -> "Source":
     needed = {key: run.settings[key] for key in ("env", "env_args", "eval_env_args", "env_factory", "preprocess")}
     check_saved(needed, run.directory, trust_code or not RunFolder(run.directory).downloaded.exists())
     chain = tuple(link.preprocessor for link in build_chain(needed["preprocess"]))
-    return open_source(EnvRequest(needed["env"], read_arguments(needed["env_args"]), chain), needed["env_factory"])
+    ids, most = tuple(run.settings.get("ids", ())), run.settings.get("max_agents")
+    request = EnvRequest(needed["env"], read_arguments(needed["env_args"]), chain, ids=ids, max_agents=most)
+    return open_source(request, needed["env_factory"])

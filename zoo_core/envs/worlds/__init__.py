@@ -1,0 +1,1 @@
+"""Multi-agent environments, shown to an algorithm as rows like any others."""

@@ -1,0 +1,190 @@
+"""One copy of a world: who is alive in it, whose turn it is, and how it comes back in mid-episode."""
+
+import copy
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.api.seeding import derive_seed
+from zoo_core.envs.copies import load_layers, save_layers
+from zoo_core.envs.worlds.bodies import Body, Seat
+from zoo_core.envs.worlds.pettingzoo import News, World
+from zoo_core.envs.worlds.random_agents import RandomAgent, set_action
+from zoo_core.envs.worlds.sides import Side, matches
+
+MAX_LOGGED_NUMBERS = 1_000_000
+
+
+class WorldCopy:
+    """An id belongs to the first of `sides` that matches it, and with none it plays at random.
+
+    In a turn-based game the first side takes just one of its ids in each episode.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env, sides: Sequence[Side], position: int, index: int, seed: int, training: bool
+    ) -> None:
+        assert isinstance(env.unwrapped, World)
+        self.env, self.world, self.sides = env, env.unwrapped, sides
+        self.position, self.index, self._run_seed, self._training = position, index, seed, training
+        self.episode = -1
+        self.living: dict[Hashable, tuple[Any, Side | None]] = {}
+        self.waiting: list[tuple[Any, Side | None]] = []
+        """Those that are to act next. When it is empty, the episode is over."""
+
+    @property
+    def needs_action(self) -> bool:
+        """Whether the first side is to act."""
+        return any(side is self.sides[0] for _, side in self.waiting)
+
+    def next_episode(self) -> None:
+        self.episode += 1
+        self.begin(derive_seed(self._run_seed, self.index, self.episode))
+
+    def begin(self, seed: int, options: Mapping[str, Any] | None = None) -> None:
+        self.cut_off()
+        self._seed, self._births, self._rng = seed, 0, np.random.default_rng([seed, 1])
+        self._log: list[float] | None = None if self.world.snapshots else []
+        news: Any = self.env.reset(seed=seed, options=None if options is None else dict(options))
+        self._seat = None
+        if self.world.turn_based:
+            seats = [name for name in self.world.game.agents if matches(name, self.sides[0].role.patterns)]
+            self._seat = seats[self._rng.integers(len(seats))] if seats else None
+        self._hear(news)
+
+    def advance(self) -> None:
+        """Take one step of the world, once the sides have given their bodies actions."""
+        for agent, side in self.waiting:
+            if side is None:
+                agent.choose(self._rng)
+        self._step()
+
+    def cut_off(self) -> None:
+        for body, side in self.living.values():
+            if side is not None:
+                side.release(body, False, {})
+        self.living, self.waiting = {}, []
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"episode": self.episode, "rng": self._rng.bit_generator.state, "shown": self._shown()}
+        if not self.world.snapshots:
+            return state | {"actions": None if self._log is None else np.array(self._log)}
+        living = [
+            (name, None, agent.mask) if side is None else (name, self.sides.index(side), self._save(agent))
+            for name, (agent, side) in self.living.items()
+        ]
+        waiting = [agent.name for agent, _ in self.waiting]
+        game = self.world.game.state_dict()
+        return state | {"game": game, "living": living, "waiting": waiting, "births": self._births, "seat": self._seat}
+
+    def restore(self, state: Mapping[str, Any]) -> bool:
+        """Whether it came back to where it was."""
+        self.episode = state["episode"] - 1
+        self.next_episode()
+        if "game" in state:
+            self._load_snapshot(state)
+        elif state["actions"] is None or not self._replay(state["actions"].tolist()):
+            return False
+        self._rng.bit_generator.state = state["rng"]
+        return all(map(np.array_equal, self._shown(), state["shown"]))
+
+    def _step(self) -> None:
+        if self._log is not None:
+            for agent, _ in self.waiting:
+                self._log += agent.encoded_action
+            if len(self._log) > MAX_LOGGED_NUMBERS:
+                self._log = None
+        news: Any = self.env.step({agent.name: agent.raw_action() for agent, _ in self.waiting})
+        self._hear(news)
+
+    def _hear(self, news: Mapping[Hashable, News]) -> None:
+        self.waiting, newborn, cut_off = [], [], False
+        for name, item in news.items():
+            over = item[2] or item[3]
+            if (entry := self.living.get(name)) is None:
+                newborn += [] if over else [name]
+                continue
+            agent, side = entry
+            if side is not None:
+                observation, reward, terminated, truncated, info = agent.hear(item)
+                # The world cannot go on without an agent that a preprocessor, such as a time limit, has stopped.
+                if side is self.sides[0] and (terminated or truncated) and not over:
+                    over = cut_off = True
+                side.record(agent, observation, reward, over, info)
+                if over:
+                    side.release(agent, bool(terminated), info)
+            elif not over:
+                agent.hear(item)
+            if over:
+                del self.living[name]
+            else:
+                self.waiting.append(entry)
+        if cut_off:
+            self.cut_off()
+            return
+        for name in newborn:  # only now, so that they can take the rows of the dead
+            self._welcome(name, news[name])
+
+    def _welcome(self, name: Hashable, news: News) -> None:
+        sides = self.sides[1:] if self.world.turn_based and name != self._seat else self.sides
+        side = next((side for side in sides if matches(name, side.role.patterns)), None)
+        agent = self._new_agent(name, side)
+        self._births += 1
+        if side is None:
+            agent.hear(news)
+        else:
+            side.admit(self.position, agent, *agent.begin(news, derive_seed(self._seed, self._births)))
+        self.waiting.append(self.living[name])
+
+    def _new_agent(self, name: Hashable, side: Side | None) -> Any:
+        agent: Any
+        if side is None:
+            agent = RandomAgent(self.world, name)
+        else:
+            agent = Body(name, Seat(*self.world.spaces_of(name)), side.role.chain, self._training)
+        self.living[name] = (agent, side)
+        return agent
+
+    def _shown(self) -> list[np.ndarray]:
+        return [array[rows].copy() for array, rows in self._views()]
+
+    def _views(self) -> list[tuple[np.ndarray, slice]]:
+        arrays = [(array, side) for side in self.sides for array in (side.observations, side.masks)]
+        return [(array, side.rows_of(self.position)) for array, side in arrays if array is not None]
+
+    def _replay(self, numbers: list[float]) -> bool:
+        start = 0
+        while start < len(numbers) and self.waiting:
+            for agent, side in self.waiting:
+                codec = agent.codec if side is None else side.role.actions
+                encoded = numbers[start : (start := start + codec.layout.width)]
+                if len(encoded) < codec.layout.width:
+                    return False
+                set_action(agent, codec, encoded)
+            self._step()
+        return self.needs_action
+
+    @staticmethod
+    def _save(body: Body) -> tuple[Any, ...]:
+        return body.row, body.length, body.encoded_action, save_layers(body.env)
+
+    def _load_snapshot(self, state: Mapping[str, Any]) -> None:
+        self.cut_off()
+        self.world.game.load_state_dict(copy.deepcopy(state["game"]))
+        self._births, self._seat = state["births"], state["seat"]
+        for name, number, saved in state["living"]:
+            side = None if number is None else self.sides[number]
+            agent = self._new_agent(name, side)
+            if side is None:
+                agent.mask = saved
+                continue
+            agent.row, agent.length, encoded, layers = saved
+            load_layers(agent.env, layers)
+            if encoded:
+                set_action(agent, side.role.actions, encoded)
+            side.seat(agent)
+        self.waiting = [self.living[name] for name in state["waiting"]]
+        for (array, rows), values in zip(self._views(), state["shown"], strict=True):
+            array[rows] = values

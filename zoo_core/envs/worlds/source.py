@@ -1,0 +1,170 @@
+"""A checked recipe for copies of a multi-agent world, as one role sees them."""
+
+import contextlib
+import dataclasses
+import json
+import re
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, VectorEnv
+from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.source import Source, codecs_of
+from zoo_core.envs.worlds.bodies import Body, Seat
+from zoo_core.envs.worlds.copies import WorldCopy
+from zoo_core.envs.worlds.pettingzoo import News, World
+from zoo_core.envs.worlds.random_agents import RandomAgent
+from zoo_core.envs.worlds.sides import Player, Role, Side, matches
+from zoo_core.envs.worlds.vector import WorldsEnv
+
+_MOST_STEPS_TO_A_TURN = 1_000
+_IDS_SHOWN = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldSource(Source):
+    ids: tuple[Hashable, ...]
+    """Those of the role that are known before an episode is played."""
+    most_alive: int
+    turn_based: bool
+    others: tuple[Role, ...] = ()
+    rival: Player | None = None
+    """In a turn-based game, who plays the role's other ids. With none, they play at random."""
+
+    @classmethod
+    def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "WorldSource":
+        world = raw.unwrapped
+        assert isinstance(world, World)
+        start = time.perf_counter()
+        news = world.reset(seed=seed)
+        seconds = time.perf_counter() - start
+        ids = _own_ids(world, request)
+        most_alive = request.max_agents or (len(ids) if world.possible_ids else _stated_limit(world) or len(ids))
+        name, first = _first_turn(world, request, news, np.random.default_rng(seed))
+        body = Body(name, Seat(*world.spaces_of(name)), request.preprocessors or (), request.training)
+        observations, actions = codecs_of(body.env, body.begin(first, seed)[1])
+        return cls(
+            *(factory, request, seed, observations, actions, seconds, None),
+            ids=tuple(ids),
+            most_alive=most_alive,
+            turn_based=world.turn_based,
+        )
+
+    @property
+    def plays_itself(self) -> bool:
+        return self.turn_based and len(self.ids) > 1
+
+    def role(self, player: Player | None) -> Role:
+        places = 1 if self.turn_based and player is None else self.most_alive
+        chain = self.request.preprocessors or ()
+        return Role(self.request.ids, chain, self.observations, self.actions, places, player)
+
+    def for_evaluation(self, args: Mapping[str, Any]) -> "WorldSource":
+        source = super().for_evaluation(args)
+        assert isinstance(source, WorldSource)
+        return dataclasses.replace(source, rival=None)
+
+    def open(
+        self, indices: Sequence[int], *, native: bool = True, arrays: Mapping[str, np.ndarray] | None = None
+    ) -> VectorEnv:
+        request = self.request
+        roles = [*self.others, *([self.role(self.rival)] if self.rival and self.plays_itself else ())]
+        sides = [Side(self.role(None), len(indices), request.info_keys), *(Side(role, len(indices)) for role in roles)]
+        with contextlib.ExitStack() as on_failure:
+            copies = []
+            for position, index in enumerate(indices):
+                raw = self.factory.make(request.env, request.args)
+                on_failure.callback(raw.close)
+                copies.append(WorldCopy(raw, sides, position, index, self.seed, request.training))
+            on_failure.pop_all()
+        return WorldsEnv(copies, np.random.default_rng([self.seed, *indices]) if request.training else None)
+
+
+def first_seat(world: World, patterns: Sequence[str]) -> Seat:
+    """One of the role's agents as a Gymnasium environment, for choosing a preprocessor."""
+    world.reset(seed=0)
+    return Seat(*world.spaces_of(matching_ids(world, patterns)[0]))
+
+
+def matching_ids(world: World, patterns: Sequence[str]) -> list[Hashable]:
+    known = list(dict.fromkeys([*world.possible_ids, *world.game.agents]))
+    if not known:
+        raise InputError("The environment has no agents after reset(). List their ids in its `agents`.")
+    for pattern in patterns:
+        if not any(matches(name, [pattern]) for name in known):
+            raise InputError(f"No agent's id matches {pattern!r}. The ids are {_listed(known)}.")
+    return [name for name in known if matches(name, patterns)]
+
+
+def _own_ids(world: World, request: EnvRequest) -> list[Hashable]:
+    ids = matching_ids(world, request.ids)
+    kinds: dict[Any, list[Hashable]] = {}
+    for name in ids:
+        observations, actions = world.spaces_of(name)
+        kinds.setdefault((ObservationCodec(observations).layout, repr(actions)), []).append(name)
+    if len(kinds) > 1:
+        raise _unlike_agents(world, request, list(kinds.values()))
+    ActionCodec(world.spaces_of(ids[0])[1])
+    return ids
+
+
+def _stated_limit(world: World) -> int | None:
+    try:
+        return int(world.game.max_num_agents)
+    except AttributeError:  # PettingZoo's own property counts `possible_agents`
+        return None
+
+
+def _first_turn(
+    world: World, request: EnvRequest, news: Mapping[Hashable, News], rng: np.random.Generator
+) -> tuple[Hashable, News]:
+    for _ in range(_MOST_STEPS_TO_A_TURN):
+        actions = {}
+        for name, item in news.items():
+            if item[2] or item[3]:
+                continue
+            if matches(name, request.ids):
+                return name, item
+            agent = RandomAgent(world, name)
+            agent.hear(item)
+            agent.choose(rng)
+            actions[name] = agent.action
+        try:
+            news = world.step(actions) if actions else world.reset(seed=int(rng.integers(2**31)))
+        except RunError as error:
+            raise InputError(str(error)) from error
+    raise InputError(
+        f"In {_MOST_STEPS_TO_A_TURN:,} steps of random play, no agent that matches {list(request.ids)} had to act. "
+        "Choose ids that do."
+    )
+
+
+def _unlike_agents(world: World, request: EnvRequest, groups: Sequence[Sequence[Hashable]]) -> InputError:
+    env = request.env if isinstance(request.env, str) else "file.py:callable"
+    lines = [f"env = {json.dumps(env)}"]
+    if request.args:
+        pairs = (f"{key} = {json.dumps(value, default=str)}" for key, value in request.args.items())
+        lines.append(f"env_args = {{{', '.join(pairs)}}}")
+    everyone = [name for group in groups for name in group]
+    for number, group in enumerate(groups, 1):
+        patterns = list(dict.fromkeys(re.sub(r"\d+$", "*", str(name)) for name in group))
+        if [name for name in everyone if matches(name, patterns)] != list(group):
+            patterns = [str(name) for name in group]
+        lines += ["[[agents]]", f'name = "side-{number}"', 'algorithm = "ppo"', f"ids = {json.dumps(patterns)}"]
+    kinds = "; ".join(
+        "{} with observations {} and actions {}".format(_listed(group), *world.spaces_of(group[0])) for group in groups
+    )
+    return InputError(
+        f"One policy cannot be shared by agents whose spaces differ: {kinds}. Give each kind an agent of its own: "
+        "save these lines as spec.toml, and train them with `zoo run spec.toml`.\n" + "\n".join(lines)
+    )
+
+
+def _listed(ids: Sequence[Hashable]) -> str:
+    return ", ".join(map(str, ids[:_IDS_SHOWN])) + (" and more" if len(ids) > _IDS_SHOWN else "")

@@ -1,0 +1,119 @@
+"""Copies of a world as a `VectorEnv`: one side's bodies are its rows, and all other agents are part of it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo_core.api import Episode, RunError, VectorEnv
+from zoo_core.envs.copies import warn_of_lost
+from zoo_core.envs.rows import step_arrays
+from zoo_core.envs.worlds.copies import WorldCopy
+
+MOST_STEPS_WITHOUT_A_TURN = 100_000
+
+
+class WorldsEnv(VectorEnv):
+    """A step goes on until each copy needs an action of the first side again."""
+
+    def __init__(self, copies: Sequence[WorldCopy], rng: np.random.Generator | None) -> None:
+        """The other sides explore with `rng`, and without one act as well as they can."""
+        self._copies, self._rng = list(copies), rng
+        self._own, *self._others = copies[0].sides
+        self.spaces, self.copies, self.rows = self._own.spaces, len(copies), self._own.rows
+        self.masks = self.successor_masks = None
+        for name in step_arrays(self.spaces, 0):
+            setattr(self, name, getattr(self._own, name))
+        self.running: list[WorldCopy] = []
+        self.ended = 0
+        """How many copies ended an episode in the last step."""
+        self._auto_reset = True
+
+    def reset(self) -> None:
+        self._start(self.copies, auto_reset=True)
+        for copy in self.running:
+            copy.next_episode()
+        self._settle(self.running)
+        self._own.begin_step()
+
+    def play(self, seeds: Sequence[int], options: Sequence[Mapping[str, Any] | None] | None = None) -> None:
+        self._start(len(seeds), auto_reset=False)
+        if self._rng is not None:
+            self._rng = np.random.default_rng([*seeds, 2])
+        for number, copy in enumerate(self.running):
+            copy.begin(int(seeds[number]), options[number] if options else None)
+        self._settle(self.running)
+
+    def abandon(self) -> list[Episode]:
+        self._own.begin_step()
+        for copy in self.running:
+            copy.cut_off()
+        episodes = self._own.finished
+        self._start(0, auto_reset=False)
+        return episodes
+
+    def step(self, actions: np.ndarray) -> list[Episode]:
+        own, self.ended = self._own, 0
+        own.begin_step()
+        own.give(actions)
+        self._advance(self.running)
+        self._settle(self.running)
+        own.check_finite()
+        return sorted(own.finished, key=lambda episode: episode.row)
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"copies": [copy.state_dict() for copy in self._copies]}
+        if self._others:
+            state["memories"] = [side.state for side in self._others]
+            state["rng"] = self._rng and self._rng.bit_generator.state
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._start(self.copies, auto_reset=True)
+        lost = [copy for copy, saved in zip(self._copies, state["copies"], strict=True) if not copy.restore(saved)]
+        for side, memory in zip(self._others, state.get("memories", ()), strict=True):
+            side.state[...] = memory
+        if self._others and self._rng is not None:
+            self._rng.bit_generator.state = state["rng"]
+        for copy in lost:
+            copy.next_episode()
+        self._settle(lost)
+        self._own.begin_step()
+        for copy in lost:
+            self.resets[self._own.rows_of(copy.position)] = True
+        warn_of_lost([copy.index for copy in lost])
+
+    def close(self) -> None:
+        while self._copies:
+            self._copies.pop().env.close()
+
+    def _start(self, count: int, auto_reset: bool) -> None:
+        for copy in self._copies:
+            copy.cut_off()
+        self._own.begin_step()
+        self.running, self._auto_reset = self._copies[:count], auto_reset
+
+    def _advance(self, copies: Sequence[WorldCopy]) -> None:
+        for side in self._others:
+            if bodies := [body for copy in copies for body, its_side in copy.waiting if its_side is side]:
+                side.play(bodies, self._rng)
+        for copy in copies:
+            copy.advance()
+
+    def _settle(self, copies: Sequence[WorldCopy]) -> None:
+        for _ in range(MOST_STEPS_WITHOUT_A_TURN):
+            copies = [copy for copy in copies if not copy.needs_action]
+            if not copies:
+                return
+            over, going_on = [copy for copy in copies if not copy.waiting], [copy for copy in copies if copy.waiting]
+            self.ended += len(over)
+            self._advance(going_on)
+            if self._auto_reset:
+                for copy in over:
+                    copy.next_episode()
+            else:
+                self.running, copies = [copy for copy in self.running if copy not in over], going_on
+        raise RunError(
+            f"The environment went on for {MOST_STEPS_WITHOUT_A_TURN:,} steps with no agent of the policy to act. "
+            "Make it end the episode once they are all gone."
+        )

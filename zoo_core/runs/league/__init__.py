@@ -1,0 +1,1 @@
+"""Runs with several agents or several environments."""
