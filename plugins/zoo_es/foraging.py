@@ -17,10 +17,11 @@ _COLOURS = {"ground": (24, 28, 24), "food": (90, 200, 80), "ponds": (60, 130, 24
 
 
 class Foraging(Stateful, ParallelEnv):
-    """Agents walk on a grid that wraps around. Stepping on food eats it, and it grows again elsewhere; ponds stay.
+    """Agents walk on a grid that wraps around. Food within a step is eaten, and grows again elsewhere; ponds stay.
 
     An agent sees what is left of its two reserves, and the way to the nearest food and the nearest pond. It earns 1
-    for each tick. It dies when a reserve runs out, is cut off at `max_age`, and in that tick another is born.
+    for each tick. It dies after `hunger` ticks without food or `thirst` without water, or is cut off at `max_age`,
+    and in that tick another is born.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "foraging_v0", "render_modes": ["rgb_array"], "render_fps": 20}
@@ -32,13 +33,15 @@ class Foraging(Stateful, ParallelEnv):
         size: int = 96,
         food: int = 128,
         ponds: int = 32,
-        reserve: int = 50,
+        hunger: int = 40,
+        thirst: int = 80,
         max_age: int = 500,
         render_mode: str | None = None,
     ) -> None:
-        if min(population, size, food, ponds, reserve, max_age) < 1 or size > 10_000:
+        if min(population, size, food, ponds, hunger, thirst, max_age) < 1 or size > 10_000:
             raise ValueError("every number must be at least 1, and size at most 10,000")
-        self.population, self.size, self.reserve, self.max_age = population, size, reserve, max_age
+        self.population, self.size, self.max_age = population, size, max_age
+        self._full = np.array([hunger, thirst])
         self._sources, self.render_mode = (food, ponds), render_mode
         self._observation_space, self._action_space = spaces.Box(-1, 1, (6,)), spaces.Discrete(len(MOVES))
         self.agents: list[str] = []
@@ -68,10 +71,9 @@ class Foraging(Stateful, ParallelEnv):
         self.places = (self.places + MOVES[[actions[name] for name in self.agents]]) % np.int16(self.size)
         self.ages += 1
         self.reserves -= 1
-        cells = self._cells(self.places)
-        for column, sources in enumerate((self.food, self.ponds)):
-            self.reserves[np.isin(cells, self._cells(sources)), column] = self.reserve
-        eaten = np.isin(self._cells(self.food), cells)
+        fed, watered = (self._distances(self.places, sources) <= 1 for sources in (self.food, self.ponds))
+        self.reserves = np.where(np.stack([fed.any(axis=1), watered.any(axis=1)], axis=1), self._full, self.reserves)
+        eaten = fed.any(axis=0)
         self.food[eaten] = self._scatter(int(eaten.sum()))
 
         starved = self.reserves.min(axis=1) <= 0
@@ -93,7 +95,7 @@ class Foraging(Stateful, ParallelEnv):
         return picture.repeat(_CELL_PIXELS, 0).repeat(_CELL_PIXELS, 1)
 
     def _give_birth(self, slots: np.ndarray) -> dict[str, np.ndarray]:
-        self.places[slots], self.reserves[slots], self.ages[slots] = self._scatter(len(slots)), self.reserve, 0
+        self.places[slots], self.reserves[slots], self.ages[slots] = self._scatter(len(slots)), self._full, 0
         for slot in slots:
             self.agents[slot] = f"forager_{self.births}"
             self.births += 1
@@ -102,15 +104,16 @@ class Foraging(Stateful, ParallelEnv):
     def _observe(self, who: slice | np.ndarray) -> np.ndarray:
         places = self.places[who]
         ways = [self._way_to_nearest(places, sources) / SIGHT for sources in (self.food, self.ponds)]
-        return np.concatenate([self.reserves[who] / self.reserve, *ways], axis=1).clip(-1, 1).astype(np.float32)
+        return np.concatenate([self.reserves[who] / self._full, *ways], axis=1).clip(-1, 1).astype(np.float32)
 
     def _way_to_nearest(self, places: np.ndarray, sources: np.ndarray) -> np.ndarray:
-        gaps = np.abs(sources.T[:, None, :] - places.T[:, :, None])
-        nearest = np.minimum(gaps, self.size - gaps).sum(axis=0, dtype=np.int16).argmin(axis=1)
+        nearest = self._distances(places, sources).argmin(axis=1)
         return (sources[nearest] - places + self.size // 2) % self.size - self.size // 2
 
     def _scatter(self, count: int) -> np.ndarray:
         return self.rng.integers(self.size, size=(count, 2), dtype=np.int16)
 
-    def _cells(self, places: np.ndarray) -> np.ndarray:
-        return places[:, 0].astype(np.int64) * self.size + places[:, 1]
+    def _distances(self, places: np.ndarray, sources: np.ndarray) -> np.ndarray:
+        """[places, sources] numbers of steps."""
+        across, down = (np.abs(places[:, axis, None] - sources[:, axis].copy()) for axis in (0, 1))
+        return np.minimum(across, self.size - across) + np.minimum(down, self.size - down)

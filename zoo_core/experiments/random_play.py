@@ -29,17 +29,17 @@ class RandomPlay:
         key = json.dumps([task, settings["preprocess"], settings["eval_max_steps"]])
         if key not in self._known:
             _log.info(f"Measuring random play in {task}")
-            self._known[key] = _measure(
+            self._known[key] = measure_random_play(
                 source().for_evaluation(read_arguments(settings["eval_env_args"])), settings["eval_max_steps"]
             )
         return self._known[key]
 
 
-def _measure(source: Source, max_steps: int) -> float:
+def measure_random_play(source: Source, max_steps: int, most_episodes: int = MOST_EPISODES) -> float:
     rng = np.random.default_rng(0)
     scores, steps = [], 0
     with separate_globals(0), contextlib.closing(source.open([0], native=False)) as env:
-        for number in range(MOST_EPISODES):
+        for number in range(most_episodes):
             if number >= FEWEST_EPISODES and steps >= ENOUGH_STEPS:
                 break
             env.play([derive_seed("random play", number)])
