@@ -27,9 +27,17 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-speed: $(VENV)/.dev
+speed: $(VENV)/.dev $(VENV)/sbx/.done $(VENV)/rllib/.done
 	$(PIP) --editable ".[peers]"
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py --sbx $(VENV)/sbx/bin/python --rllib $(VENV)/rllib/bin/python
+
+# Each peer has an environment of its own, since RLlib pins an older Gymnasium.
+$(VENV)/sbx/.done: PEER := sbx-rl==0.28.0
+$(VENV)/rllib/.done: PEER := "ray[rllib]==2.61.0"
+$(VENV)/%/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $$(grep '^torch==' constraints.txt) $(PEER) "gymnasium[mujoco]" box2d pygame-ce
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,153 +1,131 @@
-"""Trains zoo-core and Stable-Baselines3 on the same work, in turns, and prints the ratios of their speeds.
+"""Trains zoo-core and its peers on the same work, in turns, and prints the ratios of their speeds.
 
-    python benchmarks/speed.py [ROW...] [--repeats N] [--save]
+    python benchmarks/speed.py [ROW...] [--repeats N] [--sbx PYTHON] [--rllib PYTHON] [--save]
+    python benchmarks/speed.py --table
 
-Each side first tries its thread and worker counts and keeps the fastest. Run it on an idle machine.
+SBX and RLlib each need a virtual environment of their own, which `make speed` sets up. Each side first tries its
+thread and worker counts and keeps the fastest. Run it on an idle machine.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
-import multiprocessing
-import statistics
-import tempfile
-import time
-import warnings
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+import os
+import secrets
+import subprocess
+import sys
 from pathlib import Path
-from typing import NamedTuple
+from statistics import median
 
-from speed_rows import ROWS, Row
+from saved_results import load_results, save_result
+from speed_ceilings import ceiling
+from speed_rows import ROWS, Timing
 
-RESULTS = Path(__file__).parent / "results" / "speed.json"
+from zoo_core.executors.ray_session import closed_variables, cluster_folder
 
-
-class Timing(NamedTuple):
-    rate: float
-    """Environment steps a second, after the warm-up."""
-    steps: int
-    updates: int
-
-
-def time_ours(row: Row, threads: int, workers: int) -> Timing:
-    import zoo_core
-    from zoo_core.api import Observer
-
-    marks = []
-
-    class Clock(Observer):
-        def record(self, step, metrics):
-            if step >= row.warm_up:
-                marks.append((step, time.perf_counter()))
-
-    with tempfile.TemporaryDirectory() as folder:
-        result = zoo_core.train(
-            row.algorithm,
-            row.env,
-            steps=row.steps,
-            config=row.ours,
-            preset="none",
-            threads=threads,
-            workers=workers,
-            eval_every=0,
-            tensorboard=False,
-            observers=[Clock()],
-            out=folder,
-            **row.settings,
-        )
-    return Timing((marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1]), result.env_steps, result.updates)
+HEADER = """\
+| Row | zoo-core | SB3 | Over SB3 (range) | Target | SBX | RLlib | Over the fastest | Ceiling | Of the ceiling |
+|---|---|---|---|---|---|---|---|---|---|"""
+RLLIB_SLACK = 0.1
+"""RLlib trains on one more step for each episode, so its counts cannot be made exactly the same."""
 
 
-def time_peer(row: Row, threads: int, workers: int) -> Timing:
-    import ale_py  # noqa: F401
-    import sb3_contrib
-    import stable_baselines3
-    import torch
-    from sb3_contrib.common.vec_env import AsyncEval
-    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
+class Side(contextlib.ExitStack):
+    """A process for each library, so that none inherits another's thread pools."""
 
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(threads)
-    evolves = row.peer_class == "ARS"
-    kind = SubprocVecEnv if workers > 1 and not evolves else DummyVecEnv
-    if "NoFrameskip" in row.env:
-        env = VecFrameStack(make_atari_env(f"ale_py:{row.env}", row.copies, 0, vec_env_cls=kind), 4)
-    else:
-        env = make_vec_env(row.env, row.copies, 0, vec_env_cls=kind)
-    learner = getattr(stable_baselines3, row.peer_class, None) or getattr(sb3_contrib, row.peer_class)
-    model = learner(env=env, seed=0, device="cpu", **{"policy": "MlpPolicy", **row.peer})
-    updates, options = [], {}
-    if not evolves:
-        optimizer = model.critic.optimizer if row.peer_class == "SAC" else model.policy.optimizer
-        optimizer.register_step_post_hook(lambda *_: updates.append(1))
-    elif workers > 1:
-        options["async_eval"] = AsyncEval([lambda: make_vec_env(row.env)] * workers, model.policy)
+    def __init__(self, module: str, python: str) -> None:
+        super().__init__()
+        self.module, variables = module, dict(os.environ)
+        if module == "rllib":
+            variables |= closed_variables(self.enter_context(cluster_folder()), secrets.token_hex(32))
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parent}
+        command = [os.path.abspath(python), "-m", "speed_sides", module]
+        self._process = self.enter_context(subprocess.Popen(command, env=variables, **options))
 
-    marks = []
+    def time(self, row: str, threads: int, workers: int) -> Timing | None:
+        print(json.dumps([row, threads, workers]), file=self._process.stdin, flush=True)
+        if not (line := self._process.stdout.readline()):
+            raise SystemExit(f"The {self.module} side failed on {row}; see above.")
+        return (answer := json.loads(line)) and Timing(*answer)
 
-    def mark(*_):
-        if not marks and model.num_timesteps > row.warm_up:
-            marks.append((model.num_timesteps if evolves else row.warm_up, time.perf_counter()))
-        return True
-
-    if evolves:
-        update = model._do_one_update
-        model._do_one_update = lambda *args: mark() and update(*args)
-    model.learn(row.steps, callback=None if evolves else mark, **options)
-    rate = (model.num_timesteps - marks[0][0]) / (time.perf_counter() - marks[0][1])
-    env.close()
-    return Timing(rate, model.num_timesteps, len(updates))
+    def fastest_way(self, name: str) -> tuple[int, int] | None:
+        row = ROWS[name]
+        threads = row.threads if self.module in ("ours", "sb3") else row.threads[:1]
+        ways = list(itertools.product(threads, (1,) if self.module == "rllib" else row.workers))
+        if len(ways) == 1:
+            return ways[0]
+        timings = {way: timing.rate for way in ways if (timing := self.time(name, *way))}
+        return max(timings, key=timings.__getitem__, default=None)
 
 
-def measure(row: Row, repeats: int, sides: dict[str, Callable[..., Timing]]) -> dict:
-    choices = list(itertools.product(row.threads, row.workers))
-    best = {
-        name: max(choices, key=lambda choice, run=run: run(row, *choice).rate) if len(choices) > 1 else choices[0]
-        for name, run in sides.items()
-    }
-    pairs = [[run(row, *best[name]) for name, run in sides.items()] for _ in range(repeats)]
-    for ours, peer in pairs:
+def measure(name: str, repeats: int, sides: dict[str, Side]) -> dict:
+    row = ROWS[name]
+    sides = {key: side for key, side in sides.items() if key in ("ours", "sb3") or not row.settings}
+    ways = {key: way for key, side in sides.items() if (way := side.fastest_way(name))}
+    timings: dict[str, list[Timing]] = {key: [] for key in ways}
+    for _ in range(repeats):
+        for key, found in timings.items():
+            # One that is far behind SB3 decides nothing, and is by far the slowest to repeat.
+            if not (found and found[0].rate < timings["sb3"][0].rate / 2):
+                found += filter(None, [sides[key].time(name, *ways[key])])
+    timings = {key: found for key, found in timings.items() if found}
+    for key, found in timings.items():
         # A generation of whole episodes has no fixed length, so evolution's counts cannot be made equal.
-        if row.algorithm != "es" and ours[1:] != peer[1:]:
-            raise SystemExit(f"The two sides did different work: {ours} against {peer}")
+        for timing in () if row.algorithm == "es" else found:
+            check_same_work(timings["ours"][0], timing, key, RLLIB_SLACK if key == "rllib" else 0)
     return {
-        "ours": [round(ours.rate) for ours, _ in pairs],
-        "peer": [round(peer.rate) for _, peer in pairs],
-        "ratios": [round(ours.rate / peer.rate, 2) for ours, peer in pairs],
-        "threads_and_workers": best,
-        "steps": pairs[0][0].steps,
-        "updates": pairs[0][0].updates,
+        "rates": {key: [round(timing.rate, 1) for timing in found] for key, found in timings.items()},
+        "threads_and_workers": {key: ways[key] for key in timings},
+        "steps_and_updates": {key: found[0][1:] for key, found in timings.items()},
+        "ceiling": ceiling(row),
     }
+
+
+def check_same_work(ours: Timing, peer: Timing, name: str, slack: float) -> None:
+    if any(abs(theirs - own) > slack * own for own, theirs in zip(ours[1:], peer[1:], strict=True)):
+        raise SystemExit(f"The two sides did different work: {ours} against {name}'s {peer}")
+
+
+def table_line(name: str, found: dict) -> str:
+    rates = {key: median(values) for key, values in found["rates"].items()}
+    ratios = [ours / peer for ours, peer in zip(found["rates"]["ours"], found["rates"]["sb3"], strict=True)]
+    ours, (limit, cause), target = rates.pop("ours"), found["ceiling"], ROWS[name].target
+    cells = [
+        *(name, f"{ours:,.0f}", f"{rates['sb3']:,.0f}"),
+        f"**{median(ratios):.1f}x** ({min(ratios):.1f} to {max(ratios):.1f})",
+        "" if target is None else f"{target:g}x" + ("" if median(ratios) >= target else " (miss)"),
+        *(f"{rates[key]:,.0f}" if key in rates else "" for key in ("sbx", "rllib")),
+        *(f"{ours / max(rates.values()):.1f}x", f"{limit:,} ({cause})", f"{ours / limit:.0%}"),
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--sbx", metavar="PYTHON", help="an interpreter that has sbx-rl")
+    parser.add_argument("--rllib", metavar="PYTHON", help="an interpreter that has ray[rllib]")
     parser.add_argument("--save", action="store_true", help="update results/speed.json")
+    parser.add_argument("--table", action="store_true", help="print the saved results")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
-    spawn = multiprocessing.get_context("spawn")
-    # A process for each side, so that neither inherits the other's thread pools.
-    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as peer:
-        sides = {
-            "ours": lambda *args: ours.submit(time_ours, *args).result(),
-            "peer": lambda *args: peer.submit(time_peer, *args).result(),
-        }
-        print("| Row | zoo-core | Stable-Baselines3 | Ratio | Range | Target |\n|---|---|---|---|---|---|")
+    print(HEADER)
+    if options.table:
+        saved = load_results("speed")
+        print("\n".join(table_line(name, saved[name]) for name in ROWS if name in saved))
+        return
+    wanted = {"ours": sys.executable, "sb3": sys.executable, "sbx": options.sbx, "rllib": options.rllib}
+    with contextlib.ExitStack() as stack:
+        modules = {"sbx": "sbx_jax"}
+        sides = {key: stack.enter_context(Side(modules.get(key, key), path)) for key, path in wanted.items() if path}
         for name in options.rows or ROWS:
-            found = measure(ROWS[name], options.repeats, sides)
-            rates = [f"{statistics.median(found[side]):,.0f}" for side in sides]
-            ratios = found["ratios"]
-            cells = [f"**{statistics.median(ratios):.1f}x**", f"{min(ratios):.1f} to {max(ratios):.1f}"]
-            print("|", " | ".join([name, *rates, *cells, f"{ROWS[name].target}x"]), "|", flush=True)
+            found = measure(name, options.repeats, sides)
+            print(table_line(name, found), flush=True)
             if options.save:
-                saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-                lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in (saved | {name: found}).items()]
-                RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+                save_result("speed", name, found)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,23 @@
 """The work of each speed row, written once for zoo-core and once for Stable-Baselines3."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+NATURE_CNN, ITS_FIRST_LAYER = 9_350_000, 3_280_000
+"""Multiplications for one frame stack."""
+SIZES = {"CartPole-v1": (4, 2), "LunarLander-v3": (8, 4), "Hopper-v5": (11, 3)}
+
+
+class Timing(NamedTuple):
+    rate: float
+    """Environment steps a second, after the warm-up."""
+    steps: int
+    updates: int
+
+
+def dense(*widths: int) -> int:
+    return sum(before * after for before, after in pairwise(widths))
 
 
 @dataclass(frozen=True)
@@ -11,18 +27,21 @@ class Row:
     steps: int
     warm_up: int
     """Steps before the clock starts."""
-    target: float
+    target: float | None
+    multiplications: float
+    """For each environment step. A backward pass counts as two forward ones."""
     ours: dict[str, Any]
     peer_class: str
     peer: dict[str, Any]
     copies: int = 1
+    frames: int = 1
     threads: tuple[int, ...] = (1, 2)
     """The thread counts that each side tries."""
     workers: tuple[int, ...] = (1,)
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def ppo(env: str, copies: int, steps: int, minibatch: int, epochs: int, rounds: int, target: float, **more: Any) -> Row:
+def ppo(env: str, copies: int, steps: int, minibatch: int, epochs: int, rounds: int, target: Any, **more: Any) -> Row:
     ours = {
         "num_envs": copies,
         "rollout_steps": steps,
@@ -37,7 +56,9 @@ def ppo(env: str, copies: int, steps: int, minibatch: int, epochs: int, rounds: 
     peer = {"n_steps": steps, "batch_size": minibatch, "n_epochs": epochs} | more.pop("peer", {})
     size = copies * steps
     warm_up = size * max(1, rounds // 5)
-    return Row("ppo", env, size * rounds, warm_up, target, ours, more.pop("peer_class", "PPO"), peer, copies, **more)
+    work = more.pop("multiplications", None) or (1 + 3 * epochs) * 2 * dense(SIZES[env][0], 64, 64, SIZES[env][1])
+    peer_class = more.pop("peer_class", "PPO")
+    return Row("ppo", env, size * rounds, warm_up, target, work, ours, peer_class, peer, copies, **more)
 
 
 def dqn(width: int, batch: int, every: int, updates: int, steps: int, target: float, extensions: bool = False) -> Row:
@@ -67,10 +88,11 @@ def dqn(width: int, batch: int, every: int, updates: int, steps: int, target: fl
         "exploration_final_eps": 0.05,
         "target_update_interval": 1000,
     }
-    return Row("dqn", "CartPole-v1", steps, 1024, target, ours, "DQN", peer)
+    work = (1 + updates * batch / every * (5 if extensions else 4)) * dense(4, width, width, 2)
+    return Row("dqn", "CartPole-v1", steps, 1024, target, work, ours, "DQN", peer)
 
 
-def pong(target: float, factory: str) -> Row:
+def pong(target: float | None, factory: str) -> Row:
     return ppo(
         "PongNoFrameskip-v4",
         8,
@@ -81,6 +103,8 @@ def pong(target: float, factory: str) -> Row:
         target,
         ours={"encoder": "nature-cnn", "entropy_coefficient": 0.01},
         peer={"policy": "CnnPolicy", "ent_coef": 0.01},
+        multiplications=13 * NATURE_CNN - 4 * ITS_FIRST_LAYER,
+        frames=4,
         threads=(2,),
         workers=(1, 2) if factory == "gymnasium" else (1,),
         settings={"env_factory": factory},
@@ -90,6 +114,8 @@ def pong(target: float, factory: str) -> Row:
 ROWS = {
     "ppo-default": ppo("CartPole-v1", 1, 2048, 64, 10, 4, 8),
     "ppo-batched": ppo("CartPole-v1", 8, 128, 256, 4, 30, 4.5),
+    # EnvPool's C++ CartPole on our side only, so this is not the same environment code.
+    "ppo-batched-envpool": ppo("CartPole-v1", 8, 128, 256, 4, 30, None, settings={"env_factory": "envpool"}),
     "ppo-lander": ppo("LunarLander-v3", 16, 1024, 64, 4, 2, 4, threads=(1,), workers=(1, 2)),
     "ppo-hopper": ppo("Hopper-v5", 1, 2048, 64, 10, 3, 3),
     "ppo-lstm": ppo(
@@ -103,15 +129,17 @@ ROWS = {
         ours={"recurrent": True, "recurrent_size": 64, "hidden": []},
         peer={"policy": "MlpLstmPolicy", "policy_kwargs": {"lstm_hidden_size": 64, "net_arch": []}},
         peer_class="RecurrentPPO",
+        multiplications=13 * 2 * dense(4 + 64, 4 * 64),
     ),
     "ppo-pong": pong(1.8, "gymnasium"),
-    "ppo-pong-native": pong(1.8, "ale"),  # ale-py's own batch, our default, against the peer's usual wrappers
+    "ppo-pong-native": pong(None, "ale"),  # ale-py's own batch, our default, against the peer's usual wrappers
     "a2c": Row(
         "a2c",
         "CartPole-v1",
         24_000,
         4_000,
         4,
+        4 * 2 * dense(4, 64, 64, 2),
         {"num_envs": 8, "rollout_steps": 5, "learning_rate": 7e-4, "entropy_coefficient": 0}
         | dict.fromkeys(("normalize_observations", "normalize_returns"), False),
         "A2C",
@@ -124,9 +152,10 @@ ROWS = {
     "sac": Row(
         "sac",
         "Pendulum-v1",
-        768,
+        896,
         512,
         2,
+        256 * (4 * dense(3, 256, 256, 2) + 12 * dense(4, 256, 256, 1)),
         {"hidden": [256, 256], "batch_size": 256, "learning_starts": 385, "normalize_observations": False},
         "SAC",
         {"batch_size": 256, "learning_starts": 384},
@@ -137,6 +166,7 @@ ROWS = {
         40_000,
         8_000,
         20,
+        dense(4, 64, 64, 2),
         {
             "hidden": [64, 64],
             "activation": "relu",

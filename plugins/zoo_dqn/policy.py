@@ -1,6 +1,7 @@
 """Action values, and epsilon-greedy acting on them."""
 
 import numpy as np
+from numba import njit
 from torch import Tensor, nn
 
 from zoo_core.api import Policy, Spaces
@@ -8,7 +9,12 @@ from zoo_core.nets import Normalizer, Torso, linear
 from zoo_dqn.config import DQNConfig
 from zoo_dqn.losses import best_actions
 
-_DROWNING, _SILENT = np.float32(1e30), np.float32(0)
+
+@njit(cache=True)
+def _drown_or_silence(rows: np.ndarray, threshold: float) -> None:
+    """Compiled, since on a few numbers each NumPy call costs as much as the network does."""
+    for row in rows:
+        row *= np.float32(1e30 if row.max() > threshold else 0)
 
 
 class QNetwork(nn.Module):
@@ -49,5 +55,5 @@ class QPolicy(Policy):
         """With chance epsilon, a row gets random scores that drown its own. The others get zeros."""
         options = self.spaces.action.options
         noise = rng.random((-(-steps // self.hold), rows, options), np.float32)
-        noise *= np.where(noise.max(2, keepdims=True) > (1 - self.epsilon) ** (1 / options), _DROWNING, _SILENT)
+        _drown_or_silence(noise.reshape(-1, options), (1 - self.epsilon) ** (1 / options))
         return noise if self.hold == 1 else noise[np.arange(steps) // self.hold]

@@ -10,8 +10,6 @@ from pettingzoo import ParallelEnv
 from zoo_core.api import Stateful
 
 MOVES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]], np.int16)
-SIGHT = 8
-"""Offsets are seen in units of this many cells, and no further."""
 _CELL_PIXELS = 4
 _COLOURS = {"ground": (24, 28, 24), "food": (90, 200, 80), "ponds": (60, 130, 240), "places": (245, 235, 215)}
 
@@ -19,9 +17,9 @@ _COLOURS = {"ground": (24, 28, 24), "food": (90, 200, 80), "ponds": (60, 130, 24
 class Foraging(Stateful, ParallelEnv):
     """Agents walk on a grid that wraps around. Food within a step is eaten, and grows again elsewhere; ponds stay.
 
-    An agent sees what is left of its two reserves, and the way to the nearest food and the nearest pond. It earns 1
-    for each tick. It dies after `hunger` ticks without food or `thirst` without water, or is cut off at `max_age`,
-    and in that tick another is born.
+    An agent senses what is left of its two reserves, and the directions of the nearest food and the nearest pond, each
+    the more strongly the more it needs it. It earns 1 for each tick. It dies after `hunger` ticks without food or
+    `thirst` without water, or is cut off at `max_age`, and in that tick another is born.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "foraging_v0", "render_modes": ["rgb_array"], "render_fps": 20}
@@ -102,9 +100,10 @@ class Foraging(Stateful, ParallelEnv):
         return {self.agents[slot]: seen for slot, seen in zip(slots, self._observe(slots), strict=True)}
 
     def _observe(self, who: slice | np.ndarray) -> np.ndarray:
-        places = self.places[who]
-        ways = [self._way_to_nearest(places, sources) / SIGHT for sources in (self.food, self.ponds)]
-        return np.concatenate([self.reserves[who] / self._full, *ways], axis=1).clip(-1, 1).astype(np.float32)
+        places, left = self.places[who], self.reserves[who] / self._full
+        ways = np.stack([self._way_to_nearest(places, sources) for sources in (self.food, self.ponds)], axis=1)
+        scents = ways / np.abs(ways).max(axis=2, keepdims=True).clip(1) * (1 - left)[..., None]
+        return np.concatenate([left, scents.reshape(-1, 4)], axis=1).astype(np.float32)
 
     def _way_to_nearest(self, places: np.ndarray, sources: np.ndarray) -> np.ndarray:
         nearest = self._distances(places, sources).argmin(axis=1)

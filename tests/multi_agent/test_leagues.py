@@ -152,7 +152,7 @@ def test_a_frozen_policy_is_learnt_against_and_kept_with_the_run(tmp_path):
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, roster):
     zoo_core.train(**roster, steps=300, out=tmp_path, checkpoint_every=250, eval_every=200, **QUIET)
     expected = outcome(tmp_path)
-    first, *later = sorted((tmp_path / "checkpoints").iterdir())
+    _, *later = sorted((tmp_path / "checkpoints").iterdir())
     assert later
     for path in later:
         path.unlink()

@@ -1,7 +1,7 @@
 """Takes nested arguments and results apart into arrays, and puts them together again."""
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,27 @@ def builder(tree: Any) -> Callable[[Iterator[Any]], Any]:
     if isinstance(tree, tuple | list):
         make = getattr(type(tree), "_make", type(tree))
         parts = [builder(item) for item in tree]
-        if all(build is next for build in parts):
-            count = len(parts)
-            return lambda leaves: make(islice(leaves, count))
         return lambda leaves: make([build(leaves) for build in parts])
     return lambda leaves: tree
+
+
+def copier(tree: Any) -> Callable[[Sequence[np.ndarray]], Any]:
+    """Like `builder`, with copies of the arrays in a list. It is one generated expression, for speed."""
+    scope: dict[str, Any] = {}
+    numbers = count()
+
+    def named(value: Any) -> str:
+        scope[name := f"v{len(scope)}"] = value
+        return name
+
+    def source(item: Any) -> str:
+        if isinstance(item, ARRAY_TYPES):
+            return f"arrays[{next(numbers)}].copy()"
+        if isinstance(item, dict):
+            return "{" + "".join(f"{named(key)}: {source(value)}, " for key, value in item.items()) + "}"
+        if not isinstance(item, tuple | list):
+            return named(item)
+        items = "(" + "".join(f"{source(each)}, " for each in item) + ")"
+        return items if type(item) is tuple else f"{named(getattr(type(item), '_make', type(item)))}({items})"
+
+    return eval(f"lambda arrays: {source(tree)}", scope)

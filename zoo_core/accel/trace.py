@@ -1,5 +1,6 @@
 """A function traced for one signature: its program, its buffers, and what must stay true for it to be right."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from zoo_core.accel.guards import Guard
 from zoo_core.accel.lowering import Lowering
 from zoo_core.accel.recording import Recording, Untraceable
 from zoo_core.accel.runtime import Program, aligned_empty
-from zoo_core.accel.structure import builder, flatten
+from zoo_core.accel.shortcut import shortcut
+from zoo_core.accel.structure import copier, flatten
 
 
 class Trace:
@@ -27,7 +29,7 @@ class Trace:
         self._steps = recording.steps
         self._outside = [to_numpy(tensor) for tensor in recording.outside]
         self._inputs = lowering.inputs
-        self._build = builder(outcome.result)
+        self._build = copier(outcome.result)
 
         results = _with_buffers([lowering.value(leaf) for leaf in _leaves(outcome.result)])
         assertions = _with_buffers(list(dict.fromkeys(lowering.assertions)))
@@ -43,11 +45,18 @@ class Trace:
         """The traced result. Raises if an index is out of range or an assertion of torch.distributions fails."""
         for buffer, array in zip(self._inputs, arrays):  # noqa: B905 (the signature fixes the length)
             buffer[...] = array
+        return self._finish()
+
+    def shortcut(self, args: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any]:
+        """Runs later calls like this one, as long as the guard holds."""
+        return shortcut(args, self._inputs, self.guard.holds, self._finish)
+
+    def _finish(self) -> Any:
         if self.program:
             self.program.run()
         if self._assertions and not all(self._assertions):
             raise ValueError("an argument check failed")
-        return self._build(map(np.ndarray.copy, self._results))
+        return self._build(self._results)
 
     def check(self, args: tuple[Any, ...]) -> None:
         """Raise Untraceable unless eager PyTorch agrees with the run just made on `args`."""

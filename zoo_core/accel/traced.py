@@ -1,17 +1,19 @@
 """Chooses, for each call, between the traces of a function and plain PyTorch."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from zoo_core.accel.eager import EagerFunction, to_numpy
 from zoo_core.accel.recording import HeavyLayerWatcher, Untraceable
+from zoo_core.accel.shortcut import MISS, no_shortcut
 from zoo_core.accel.structure import flatten
 from zoo_core.accel.trace import Trace
 
 MAX_TRACES = 32
+_CALLS_FOR_A_SHORTCUT = 4
 _log = logging.getLogger("zoo")
 
 
@@ -24,6 +26,9 @@ class TracedFunction:
         self._refused: set[Hashable] = set()
         self._attempts = 0
         self._warned = False
+        self._shortcut: Callable[[tuple[Any, ...]], Any] = no_shortcut
+        self._favourite: Any = None
+        """The trace that the shortcut runs."""
 
     @property
     def traced(self) -> bool:
@@ -31,7 +36,17 @@ class TracedFunction:
         return bool(self._traces) and not self._refused and not self._warned
 
     def __call__(self, *args: Any) -> Any:
-        # The usual arguments, arrays and None, are handled here: `flatten` would take as long as a small network.
+        if (trace := self._favourite) is not None and (calls := trace.calls) & (calls + 1):  # No check is due.
+            try:
+                result = self._shortcut(args)
+            except Exception:  # It comes up again below, where it is dealt with.
+                result = MISS
+            if result is not MISS:
+                trace.calls = calls + 1
+                return result
+        return self._call_any(args)
+
+    def _call_any(self, args: tuple[Any, ...]) -> Any:
         arrays: list[Any] = []
         parts: list[Any] = []
         for arg in args:
@@ -86,11 +101,14 @@ class TracedFunction:
             result = trace.run(arrays)
             if check:
                 trace.check(args)
+                if trace.calls >= _CALLS_FOR_A_SHORTCUT:
+                    self._favourite, self._shortcut = trace, trace.shortcut(args)
             return result
         except (Untraceable, Exception) as error:
             reason = _reason(error)
         result = self._eager(*args)  # If the arguments are at fault, this raises, and the trace stays.
         self._traces.clear()
+        self._favourite = None
         self._attempts = MAX_TRACES
         self._warn(reason)
         return result

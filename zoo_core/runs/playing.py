@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy
 from zoo_core.api.seeding import derive_seed
@@ -45,6 +47,9 @@ def evaluate(
             "An evaluation needs at least one episode of at least one step. Raise --episodes or --max-steps."
         )
     with contextlib.ExitStack() as stack:
+        # Batches are tiny, and on a machine that is also training, threads that wait for each other crawl.
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
         screens: list[Screen] = [] if video is None else [stack.enter_context(open_video(video))]
         bodies, cap = _find_bodies(path, env, dict(env_args or {}), trust_code, pieces)
         if shown and len(envs := {name for own in bodies.values() for name in own}) > 1:
