@@ -20,6 +20,7 @@ RUNS = {
     "dqn": ("CartPole-v1", REPLAY),
     "sac": ("Pendulum-v1", REPLAY),
     "es": ("CartPole-v1", SMALL | {"population": 8, "noise_size": 10_000}),
+    "online-es": ("CartPole-v1", SMALL | {"num_envs": 4, "least_rows": 4, "noise_size": 10_000}),
 }
 
 

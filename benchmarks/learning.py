@@ -1,43 +1,46 @@
-"""Trains with the shipped presets and scores each run afresh, for the learning table.
+"""The learning table: runs the suites in learning_suites/ with `zoo bench`, and scores each run afresh.
 
-    python benchmarks/learning.py ppo CartPole-v1      # one cell; leave out the environment or both for more
+    python benchmarks/learning.py [SUITE...] [--out DIR] [more flags of zoo bench]
     python benchmarks/learning.py --table
 
-Each run adds a line to results/learning.jsonl. A run that is there already with the same settings is skipped.
+Runs are kept in --out, so the same command again trains only what is missing.
 """
 
 import argparse
 import json
-import statistics
-import tempfile
+import subprocess
+import sys
 from pathlib import Path
+from statistics import median
 
-RESULTS = Path(__file__).parent / "results" / "learning.jsonl"
+from saved_results import load_results, save_result
+
+SUITES = Path(__file__).with_name("learning_suites")
 HIDDEN = "zoo/HiddenVelocityCartPole-v1"
 POLICY_GRADIENT = {
     "CartPole-v1": (495, 100_000),
-    "Pendulum-v1": (-200, 100_000),
-    HIDDEN: (450, 200_000),
     "Acrobot-v1": (-85, 1_000_000),
+    "Pendulum-v1": (-200, 100_000),
     "LunarLander-v3": (230, 1_000_000),
+    HIDDEN: (450, 200_000),
 }
 ACTOR_CRITIC = {
     "CartPole-v1": (475, 500_000),
     "Acrobot-v1": (-95, 500_000),
-    HIDDEN: (300, 1_000_000),
     "LunarLander-v3": (150, 1_000_000),
+    HIDDEN: (300, 1_000_000),
 }
 TARGETS: dict[str, dict[str, tuple[int, int]]] = {
     "pg": POLICY_GRADIENT,
     "ppo": {**POLICY_GRADIENT, "Hopper-v5": (2000, 1_000_000)},
+    "a2c": ACTOR_CRITIC,
+    "a3c": ACTOR_CRITIC,
     "dqn": {
         "CartPole-v1": (495, 50_000),
         "Acrobot-v1": (-85, 100_000),
         "MountainCar-v0": (-115, 120_000),
         "LunarLander-v3": (200, 300_000),
     },
-    "a2c": ACTOR_CRITIC,
-    "a3c": ACTOR_CRITIC,
     "es": {
         "CartPole-v1": (495, 500_000),
         "Acrobot-v1": (-95, 2_000_000),
@@ -50,83 +53,67 @@ TARGETS: dict[str, dict[str, tuple[int, int]]] = {
 """The (return to reach, step budget) of each cell."""
 
 
-def seeds_of(env: str) -> range:
-    return range(3 if env.endswith("-v5") else 5)
-
-
-def recorded() -> dict[tuple[str, str, int], dict]:
-    lines = map(json.loads, RESULTS.read_text().splitlines()) if RESULTS.exists() else ()
-    return {(line["algorithm"], line["env"], line["seed"]): line for line in lines}
-
-
-def run(algorithm: str, env: str, seed: int, stop_at_return: float | None) -> None:
+def score(trial: Path) -> None:
+    """On episodes that had no part in choosing the best policy: 20, or 200 where they are a few steps of luck."""
     import zoo_core
-    from zoo_core.runs.algorithms import Algorithm
-    from zoo_core.runs.presets import find_preset
+    from zoo_core.experiments.analysis.records import read_evaluations
 
-    preset = find_preset(Algorithm.find(algorithm).spec, None, env)
-    budget = TARGETS[algorithm][env][1]
-    # A preset that needs less than the budget runs as a user would get it.
-    steps = min(budget, preset[1].steps or budget) if preset else budget
-    setup = {"steps": steps, "stop_at_return": stop_at_return, "config": preset[1].config if preset else {}}
-    if recorded().get((algorithm, env, seed), {}).get("setup") == setup:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        result = zoo_core.train(
-            algorithm,
-            env,
-            seed=seed,
-            steps=steps,
-            stop_at_return=stop_at_return,
-            workers=2 if algorithm == "a3c" else 1,
-            threads=1,
-            tensorboard=False,
-            out=folder,
-        )
-        scores = {
-            name: round(zoo_core.evaluate(Path(folder, f"{file}.safetensors"), episodes=20, seed=seed).mean_return, 1)
-            for name, file in (("best", "best"), ("final", "policy"))
-        }
-    line = {"algorithm": algorithm, "env": env, "seed": seed, **scores, "env_steps": result.env_steps}
-    print(line, flush=True)
-    with RESULTS.open("a") as file:
-        file.write(json.dumps({**line, "setup": setup}) + "\n")
+    about, found = json.loads((trial / "trial.json").read_text()), {"best": [], "final": [], "steps": []}
+    for run in sorted(trial.glob("seed-*/run.json")):
+        settings = json.loads(run.read_text())
+        episodes = 200 if settings["env"].startswith(("FrozenLake", "Blackjack")) else 20
+        for key, name in (("best", "best.safetensors"), ("final", "policy.safetensors")):
+            evaluation = zoo_core.evaluate(run.with_name(name), episodes=episodes, seed=settings["seed"])
+            found[key].append(round(evaluation.mean_return, 2))
+        found["steps"].append(int(read_evaluations(run.with_name("metrics.jsonl"))[0][-1]))
+    found |= {"budget": settings["steps"], "random": round(about["random_return"], 2)}
+    print(about["name"], about["task"], found, flush=True)
+    save_result("learning", f"{about['name']} {about['task']}", found)
 
 
-def print_table() -> None:
-    lines = recorded()
+def print_targets(results: dict) -> None:
     print("| Algorithm | Environment | Target | Steps used | Best | Final | Best of each seed | Final of each seed |")
     print("|---|---|---|---|---|---|---|---|")
     for algorithm, cells in TARGETS.items():
         for env, (target, budget) in cells.items():
-            runs = [lines[key] for seed in seeds_of(env) if (key := (algorithm, env, seed)) in lines]
-            cells_shown = ["not run", "", "", "", ""]
-            if len(runs) == len(seeds_of(env)) and all(line["setup"] == runs[0]["setup"] for line in runs):
-                steps, best, final = (statistics.median(r[key] for r in runs) for key in ("env_steps", "best", "final"))
-                stop = runs[0]["setup"]["stop_at_return"]
-                cells_shown = [
-                    f"{steps / 1000:,.0f}k" + ("" if stop is None else f" (stops at {stop:g})"),
-                    f"**{best:,.0f}**" + ("" if best >= target else " (miss)"),
-                    f"{final:,.0f}",
-                    *(", ".join(f"{line[key]:.0f}" for line in runs) for key in ("best", "final")),
+            shown = ["not run", "", "", "", ""]
+            if found := results.get(f"{algorithm} {env}"):
+                met = median(found["best"]) >= target and found["budget"] <= budget
+                shown = [
+                    f"{median(found['steps']) / 1000:,.0f}k",
+                    f"**{median(found['best']):,.0f}**" + ("" if met else " (miss)"),
+                    f"{median(found['final']):,.0f}",
+                    *(", ".join(f"{value:.0f}" for value in found[key]) for key in ("best", "final")),
                 ]
-            print("|", " | ".join([algorithm, env, f"{target:,} at {budget // 1000:,}k", *cells_shown]), "|")
+            print("|", " | ".join([algorithm, env, f"{target:,} at {budget // 1000:,}k", *shown]), "|")
+
+
+def print_defaults(results: dict) -> None:
+    cells = {tuple(key.split()): found for key, found in results.items()}
+    cells = {(name, env): found for (name, env), found in cells.items() if env not in TARGETS.get(name, ())}
+    names = sorted({name for name, _ in cells})
+    print("| Environment | Random |", " | ".join(names), "|\n" + "|---" * (len(names) + 2) + "|")
+    for env, chance in sorted({env: found["random"] for (_, env), found in cells.items()}.items()):
+        scores = [f"{median(cells[name, env]['best']):.4g}" if (name, env) in cells else "" for name in names]
+        print("|", " | ".join([env, f"{chance:.4g}", *scores]), "|")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("algorithm", nargs="?", choices=list(TARGETS))
-    parser.add_argument("envs", nargs="*")
-    parser.add_argument("--stop-at-return", type=float, help="end a run once its own evaluation reaches this")
-    parser.add_argument("--table", action="store_true", help="print the results so far")
-    options = parser.parse_args()
+    parser.add_argument("suites", nargs="*", metavar="SUITE")
+    parser.add_argument("--out", type=Path, default=Path("runs", "learning"))
+    parser.add_argument("--table", action="store_true", help="print the saved results")
+    options, for_bench = parser.parse_known_args()
     if options.table:
-        print_table()
+        print_targets(results := load_results("learning"))
+        print()
+        print_defaults(results)
         return
-    for algorithm in [options.algorithm] if options.algorithm else TARGETS:
-        for env in options.envs or TARGETS[algorithm]:
-            for seed in seeds_of(env):
-                run(algorithm, env, seed, options.stop_at_return)
+    for name in options.suites or sorted(path.stem for path in SUITES.glob("*.toml")):
+        command = [sys.executable, "-m", "zoo_core", "bench", SUITES / f"{name}.toml", "--out", options.out / name]
+        subprocess.run([*command, *for_bench], check=True)
+        for trial in sorted((options.out / name).rglob("trial.json")):
+            score(trial.parent)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """A plugin-based zoo of reinforcement-learning algorithms. The heavy modules load on first use."""
 
-import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from zoo_core.lazy import lazy_names
 
 # ONNX Runtime reads this when it is imported, and workers inherit it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -30,20 +31,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Agent": "agent",
-    "Evaluation": "evaluation",
-    "Export": "exporting",
-    "Interrupted": "signals",
-    "RunResult": "monitor",
-    "evaluate": "playing",
-    "export": "exporting",
-    "load_policy": "agent",
-    "resume": "launch",
-    "train": "launch",
+    "Agent": "runs.agent",
+    "Evaluation": "runs.evaluation",
+    "Export": "runs.exporting",
+    "Interrupted": "runs.signals",
+    "RunResult": "runs.monitor",
+    "evaluate": "runs.playing",
+    "export": "runs.exporting",
+    "load_policy": "runs.agent",
+    "resume": "runs.launch",
+    "train": "runs.launch",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"zoo_core.runs.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -232,3 +233,13 @@ def test_mistakes_are_named_before_anything_is_written(tmp_path, spec, message):
     with pytest.raises(InputError, match=message):
         run_experiment({"envs": ["CartPole-v1"], **spec}, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_league_of_format_1_still_opens(tmp_path):
+    """The fixture was written by the first release. Never write it again: migrate."""
+    fixtures = Path(__file__).parents[1] / "fixtures" / "format-1"
+    folder = shutil.copytree(fixtures / "league", tmp_path / "run")
+    before, expected = lines_of(folder), json.loads((fixtures / "returns.json").read_text())["league"]
+    assert zoo_core.evaluate(folder, episodes=2).returns == pytest.approx(expected, rel=0.01)
+    assert zoo_core.resume(folder, steps=100).env_steps > before[-1]["step"]
+    assert lines_of(folder)[: len(before)] == before

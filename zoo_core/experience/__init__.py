@@ -1,12 +1,12 @@
 """Gathering experience and turning it into targets: collectors, returns and replay."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from zoo_core.experience.collector import LocalCollector
 from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
 from zoo_core.experience.returns import RewardScaler, generalized_advantages, in_blocks, successor_values
 from zoo_core.experience.samples import flatten_steps, sample_weights, weighted_mean
+from zoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from zoo_core.experience.n_step import NStepWindows
@@ -40,9 +40,4 @@ _LAZY = {
     "SumTree": "sum_tree",
     "TransitionStorage": "storage",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+__getattr__ = lazy_names(__name__, _LAZY)

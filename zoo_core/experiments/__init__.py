@@ -1,7 +1,8 @@
 """Experiments from spec files, and reports on them. The heavy modules load on first use."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from zoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from zoo_core.experiments.experiment import ExperimentResult, run_experiment
@@ -15,9 +16,4 @@ _HOMES = {
     "report": "reporting",
     "run_experiment": "experiment",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)
