@@ -227,3 +227,9 @@ def test_mistakes_are_named(env, settings, message):
 def test_pettingzoos_own_ids_work():
     assert source_of("classic/tictactoe-v3").plays_itself
     assert source_of("mpe/simple_spread-v4").open([0]).rows == 3
+
+
+@pytest.mark.slow
+def test_self_play_seldom_loses_tic_tac_toe_to_chance(tmp_path):
+    zoo_core.train("ppo", "classic/tictactoe-v3", steps=60_000, eval_every=0, threads=1, out=tmp_path)
+    assert np.mean(np.array(zoo_core.evaluate(tmp_path, episodes=1_000).returns) < 0) < 0.05

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
+import zoo_core
+from zoo_core.experiments.random_play import measure_random_play
 from zoo_core.runs.context import RunContext
 from zoo_core.runs.plan import make_plan
 from zoo_core.runs.settings import RunSettings
@@ -85,3 +87,10 @@ def test_a_forager_that_follows_its_greater_need_lives_to_old_age_and_one_that_s
 
     assert np.median(lifetimes(lambda seen: 0)) == 40
     assert np.median(lifetimes(walk)) == 200
+
+
+@pytest.mark.slow
+def test_it_triples_the_lifetime_in_the_foraging_world(tmp_path):
+    result = zoo_core.train("online-es", "zoo_es.foraging:Foraging", steps=5_000, eval_every=0, out=tmp_path)
+    chance = measure_random_play(zoo_core.load_policy(tmp_path).open_source(), 1_000, 1)
+    assert result.train_return > 3 * chance
