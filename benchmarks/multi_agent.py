@@ -17,16 +17,19 @@ import zoo_core
 from zoo_core.api import Observer
 from zoo_core.experiments import run_experiment
 from zoo_core.experiments.random_play import measure_random_play
-from zoo_core.runs.agent import load_policy
+from zoo_core.runs.saved_policy import SavedPolicy, open_policy
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "multi_agent"
 FORAGING = "zoo_es.foraging:Foraging"
 
 
+def chance(policy: Path, episodes: int) -> float:
+    return measure_random_play(SavedPolicy(open_policy(policy), True, {}).open_source(), 1_000, episodes)
+
+
 def against_chance(policy: Path, episodes: int) -> dict:
     """The policy's mean return, and that of random play in its place. Any other agents play at random."""
-    chance = measure_random_play(load_policy(policy).open_source(), 1_000, episodes)
-    return {"trained": zoo_core.evaluate(policy, episodes=episodes).mean_return, "random": chance}
+    return {"trained": zoo_core.evaluate(policy, episodes=episodes).mean_return, "random": chance(policy, episodes)}
 
 
 def from_spec(name: str, seed: int, out: Path) -> Path:
@@ -68,7 +71,7 @@ def foraging(seed: int, out: Path) -> dict:
     zoo_core.train("online-es", FORAGING, seed=seed, out=out, observers=[Watch()])
     seconds, tenth = time.perf_counter() - start, len(lifetimes) // 10
     return {
-        "random lifetime": measure_random_play(load_policy(out).open_source(), 1_000, 1),
+        "random lifetime": chance(out, 1),
         "first lifetime": fmean(lifetimes[:2]),
         "last lifetime": fmean(lifetimes[-tenth:]),
         "lifetime of the mean": zoo_core.evaluate(out, episodes=1).mean_return,

@@ -13,8 +13,10 @@ import typer
 from pydantic import BaseModel
 
 from zoo_core.cli.app import app
+from zoo_core.experiments.spec import Outline
 from zoo_core.registry import references
 from zoo_core.registry.discovery import KINDS, installed
+from zoo_core.runs.roster import AgentEntry, BodyEntry, EnvEntry, Roster
 from zoo_core.runs.settings import RunSettings
 
 ROOT = Path(__file__).parents[1]
@@ -34,7 +36,8 @@ def public_names():
 
 def call_of(function):
     signature = inspect.signature(function)
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    public = [parameter for name, parameter in signature.parameters.items() if not name.startswith("_")]
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in public]
     return re.sub(r" at 0x\w+", "", str(signature.replace(parameters=bare, return_annotation=signature.empty)))
 
 
@@ -60,7 +63,10 @@ def current_lines():
         yield path + (call_of(value) if inspect.isfunction(value) else "")
         if inspect.isclass(value):
             yield from lines_of_class(path, value)
-    yield from (f"setting {name}" for name in RunSettings.model_fields)
+    yield from (f"setting {name}" for name in (*RunSettings.model_fields, *Roster.model_fields))
+    for entry in (AgentEntry, EnvEntry, BodyEntry):
+        yield from (f"spec {entry.__name__}.{name}" for name in entry.model_fields)
+    yield from (f"spec {name}" for name in Outline.model_fields)
     for kind in KINDS:
         for entry in installed().entries(kind):
             yield f"{kind} {entry.spec.name}"

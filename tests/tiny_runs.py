@@ -12,7 +12,7 @@ TINY = {
     "dqn": REPLAY | {"num_envs": 2, "target_every": 10},
     "sac": REPLAY | {"train_every": 8},
     "es": {"hidden": [4], "population": 4, "noise_size": 1000},
-    "online-es": {"hidden": [4], "num_envs": 2, "lives": 1, "least_rows": 2, "update_every": 8, "noise_size": 1000},
+    "online-es": {"hidden": [4], "num_envs": 2, "lives": 1, "least_rows": 2, "update_ticks": 8, "noise_size": 1000},
 }
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from zoo_core.api import ActionLayout
-from zoo_core.nets.normalizer import CLIP
+from zoo_core.nets import Normalizer
 from zoo_es.kernels import dense_layer
 from zoo_es.policy import EvolvedPolicy
 
@@ -53,7 +53,7 @@ class BatchedPolicy:
 
     def _dense(self, weights: np.ndarray, members: np.ndarray, values: np.ndarray) -> np.ndarray:
         if self._normalized:
-            values = np.minimum(np.maximum((values - self.shift) * self.scale, -CLIP), CLIP)
+            values = np.minimum(np.maximum((values - self.shift) * self.scale, -Normalizer.CLIP), Normalizer.CLIP)
         elif values.dtype == np.uint8:
             values = (values[:, : self._inputs].astype(np.float32) - 128) / 128
         for start, width, activation in self._layers:

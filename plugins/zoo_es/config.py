@@ -61,7 +61,7 @@ class OnlineESConfig(EvolvedPolicyConfig):
     fitness: Literal["return", "lifetime"] = Field("return", description="What a life is judged by.")
     lives: int = Field(2, ge=1, le=10_000, description="Lives that each row of the noise table gets.")
     combine: Literal["mean", "min"] = Field("mean", description="How a row's lives make its fitness.")
-    update_every: int = Field(16, ge=1, description="Ticks between moves of the mean.")
+    update_ticks: int = Field(16, ge=1, description="Ticks between moves of the mean.")
     least_rows: int = Field(32, ge=2, description="The mean waits until this many rows have had all their lives.")
     top_fraction: float = Field(0.25, gt=0, le=1, description="The share of those rows that moves the mean.")
     max_lifetime: int = Field(10_000, ge=1, description="A body that lives this long is judged, and gets new weights.")

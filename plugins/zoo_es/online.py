@@ -45,7 +45,7 @@ class OnlineEvolution(Trainer):
         config, env, normalizer = self.config, self.env, self.network.normalizer
         self.batched.normalize_by(normalizer.shift.numpy(force=True), normalizer.scale.numpy(force=True))
         mean = self.network.vector()
-        ticks = min(_MOST_TICKS, config.update_every - self.ticks % config.update_every)
+        ticks = min(_MOST_TICKS, config.update_ticks - self.ticks % config.update_ticks)
         episodes: list[Episode] = []
         metrics = {"alive": float(env.active.sum())}
         seen = env.observations[env.active]
@@ -53,7 +53,7 @@ class OnlineEvolution(Trainer):
             episodes += self.tick(mean)
         normalizer.update(seen)
         self.ticks += ticks
-        due = self.ticks % config.update_every == 0 and len(self.ledger.judged) >= config.least_rows
+        due = self.ticks % config.update_ticks == 0 and len(self.ledger.judged) >= config.least_rows
         if due:
             metrics |= self.move(mean)
         return Report(env_steps=ticks * env.copies, updates=int(due), episodes=episodes, metrics=metrics)

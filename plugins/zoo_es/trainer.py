@@ -7,8 +7,7 @@ import logging
 
 import numpy as np
 
-from zoo_core.api import Context, InputError, Report, RunError, Trainer, require_memory
-from zoo_core.api.errors import unknown
+from zoo_core.api import Context, InputError, Report, RunError, Trainer, require_memory, unknown
 from zoo_core.nets import Moments
 from zoo_es.config import ESConfig
 from zoo_es.noise import NoiseTable, Perturbations

@@ -129,11 +129,14 @@ def test_a_game_needs_no_flags(algorithm, env_id, preset):
 
 
 @pytest.mark.parametrize(
-    ("settings", "shape"),
-    [({"env_args": {"obs_type": "ram"}}, (512,)), ({"preprocess": ["atari-pixel"]}, (12, 80, 80))],
+    ("settings", "preset", "shape"),
+    [
+        ({"env_args": {"obs_type": "ram"}}, "atari-ram", (512,)),
+        ({"preprocess": ["atari-pixel"]}, "atari", (12, 80, 80)),
+    ],
 )
-def test_the_pong_preset_gives_way_to_another_view_of_the_game(settings, shape):
+def test_the_pong_preset_gives_way_to_another_view_of_the_game(settings, preset, shape):
     plan = make_plan(RunSettings.parse({"algorithm": "dqn", "env": "ALE/Pong-v5", **settings}))
-    assert (plan.settings.preset, plan.settings.env_factory) == ("atari", "gymnasium")
+    assert (plan.settings.preset, plan.settings.env_factory) == (preset, "gymnasium")
     layout = plan.source.spaces.observation
     assert (layout.shape, layout.dtype, layout.frames) == (shape, "uint8", 4)

@@ -14,13 +14,14 @@ import torch
 from PIL import Image
 
 import zoo_core
+from small_worlds import Guessing
 from tiny_runs import TINY, lines_of
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy
 from zoo_core.envs.mixed import Clock, MixedSource
 from zoo_core.experience import LocalCollector
 from zoo_core.experiments import run_experiment
-from zoo_core.runs.plan import examine_env
+from zoo_core.runs.examining import examine_env
 from zoo_core.runs.settings import RunSettings
 
 GUESSING = "small_worlds:Guessing"
@@ -87,7 +88,7 @@ def test_one_agent_spends_each_budget_and_acts_in_each_environment(tmp_path):
     alone, together = (zoo_core.evaluate(path) for path in (tmp_path / "policy.ppo.safetensors", tmp_path))
     assert list(alone.parts) == ["pole", "bot"]
     assert alone == together.parts["ppo"]
-    with pytest.raises(InputError, match="Name one of them as `env`: pole, bot"):
+    with pytest.raises(InputError, match="--env or `env`: pole, bot"):
         zoo_core.load_policy(tmp_path / "policy.ppo.safetensors")
 
 
@@ -243,3 +244,32 @@ def test_a_league_of_format_1_still_opens(tmp_path):
     assert zoo_core.evaluate(folder, episodes=2).returns == pytest.approx(expected, rel=0.01)
     assert zoo_core.resume(folder, steps=100).env_steps > before[-1]["step"]
     assert lines_of(folder)[: len(before)] == before
+
+
+def test_a_grid_overrides_the_entries_and_the_report_keeps_its_points_apart(tmp_path):
+    envs = [{"env": GUESSING, "env_args": {"rounds": 4}, "episodes": 2}]
+    spec = {"agents": [agent("pg", ids="hider_0")], "envs": envs, "parallel": {"executor": "inline"}, **QUIET}
+    result = run_experiment(spec | {"grid": {"epochs": [3, 7], "env_args.rounds": [2]}}, out=tmp_path)
+    rosters = [json.loads(path.read_text())["roster"] for path in tmp_path.rglob("run.json")]
+    assert sorted(roster["agents"][0]["config"]["epochs"] for roster in rosters) == [3, 7]
+    assert [roster["envs"][0]["env_args"] for roster in rosters] == [{"rounds": 2}] * 2
+    assert sorted(row["name"] for row in result.report.data["trials"]) == ["pg epochs=3", "pg epochs=7"]
+
+
+def test_an_environment_from_python_is_passed_again_and_other_changes_are_refused(tmp_path):
+    zoo_core.train(agents=RIVALS, env=Guessing, steps=16, out=tmp_path, **QUIET)
+    with pytest.raises(InputError, match="Python object as its env"):
+        zoo_core.evaluate(tmp_path)
+    assert list(zoo_core.evaluate(tmp_path, Guessing).parts) == ["seekers", "hider"]
+    with pytest.raises(InputError, match="resumes with the `config` that it had"):
+        zoo_core.resume(tmp_path, steps=64, env=Guessing, config={"gamma": 0.5})
+    assert zoo_core.resume(tmp_path, steps=64, env={"Guessing": Guessing}).env_steps >= 128
+
+
+def test_an_agent_takes_the_network_of_its_first_weights(tmp_path):
+    first = zoo_core.train("pg", "CartPole-v1", steps=16, config=TINY["pg"], out=tmp_path / "first", **QUIET).run_dir
+    config = {"num_envs": 1, "rollout_steps": 8, "learning_rate": 1e-12}
+    agents = [{"algorithm": "pg", "config": config, "init_from": str(first)}]
+    second = zoo_core.train(agents=agents, env="CartPole-v1", steps=8, out=tmp_path / "second", **QUIET).run_dir
+    before, after = (zoo_core.load_policy(path).policy for path in (first, second / "policy.pg.safetensors"))
+    torch.testing.assert_close(list(after.parameters()), list(before.parameters()))

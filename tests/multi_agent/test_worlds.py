@@ -14,7 +14,7 @@ from zoo_core.api import InputError, Policy, Preprocessor, RunError
 from zoo_core.envs.actions import random_actions
 from zoo_core.experience import LocalCollector
 from zoo_core.runs.checkpoints import read_state, write_state
-from zoo_core.runs.plan import examine_env
+from zoo_core.runs.examining import examine_env
 from zoo_core.runs.settings import RunSettings
 from zoo_es.foraging import Foraging
 
@@ -233,3 +233,11 @@ def test_pettingzoos_own_ids_work():
 def test_self_play_seldom_loses_tic_tac_toe_to_chance(tmp_path):
     zoo_core.train("ppo", "classic/tictactoe-v3", steps=60_000, eval_every=0, threads=1, out=tmp_path)
     assert np.mean(np.array(zoo_core.evaluate(tmp_path, episodes=1_000).returns) < 0) < 0.05
+
+
+def test_evaluation_may_have_more_agents_than_training():
+    assert source_of(SMALL_FORAGING).for_evaluation({"population": 9}).open([0]).rows == 9
+
+
+def test_ids_may_hold_a_character_class():
+    assert source_of(Guessing, ids="seeker_[01]").ids == ("seeker_0", "seeker_1")

@@ -9,6 +9,7 @@ import zoo_core
 from zoo_core.experiments.random_play import measure_random_play
 from zoo_core.runs.context import RunContext
 from zoo_core.runs.plan import make_plan
+from zoo_core.runs.saved_policy import SavedPolicy, open_policy
 from zoo_core.runs.settings import RunSettings
 from zoo_es.config import OnlineESConfig
 from zoo_es.foraging import Foraging
@@ -44,7 +45,7 @@ def test_a_row_is_judged_once_it_has_had_all_its_lives(combine, fitness):
 
 
 def test_a_body_keeps_its_weights_for_life_and_the_ledger_stays_small():
-    config = {"hidden": [], "least_rows": 4, "update_every": 1, "noise_size": 1000}
+    config = {"hidden": [], "least_rows": 4, "update_ticks": 1, "noise_size": 1000}
     world = {"population": 16, "size": 20, "food": 4, "ponds": 2, "hunger": 5}
     plan = make_plan(
         RunSettings.parse({"algorithm": "online-es", "env": Foraging, "env_args": world, "config": config})
@@ -92,5 +93,5 @@ def test_a_forager_that_follows_its_greater_need_lives_to_old_age_and_one_that_s
 @pytest.mark.slow
 def test_it_triples_the_lifetime_in_the_foraging_world(tmp_path):
     result = zoo_core.train("online-es", "zoo_es.foraging:Foraging", steps=5_000, eval_every=0, out=tmp_path)
-    chance = measure_random_play(zoo_core.load_policy(tmp_path).open_source(), 1_000, 1)
+    chance = measure_random_play(SavedPolicy(open_policy(tmp_path), True, {}).open_source(), 1_000, 1)
     assert result.train_return > 3 * chance

@@ -1,10 +1,10 @@
 """Everything that a plugin implements or receives. Importing this loads no torch, NumPy or Gymnasium."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from zoo_core.api.config import ActorCriticConfig, Config, NetworkConfig
 from zoo_core.api.envs import LEARNING_BOUNDARY, EnvFactory, EnvRequest, EnvSource, Episode, Preprocessor, VectorEnv
-from zoo_core.api.errors import InputError, RunError, ZooError, require_memory
+from zoo_core.api.errors import InputError, RunError, ZooError, require_memory, unknown
 from zoo_core.api.executors import Executor, Published, Workers
 from zoo_core.api.hooks import API_VERSION, hookimpl
 from zoo_core.api.layouts import ActionLayout, ObservationLayout, Part, Spaces
@@ -21,6 +21,7 @@ from zoo_core.api.specs import (
 )
 from zoo_core.api.state import Stateful
 from zoo_core.api.trainer import Context, Report, Trainer
+from zoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from zoo_core.api.policy import Policy
@@ -65,12 +66,7 @@ __all__ = [
     "ZooError",
     "hookimpl",
     "require_memory",
+    "unknown",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name == "Policy":  # the one interface that needs torch
-        from zoo_core.api.policy import Policy
-
-        return Policy
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, {"Policy": "policy"})  # the one interface that needs torch

@@ -55,7 +55,9 @@ def _convert(value: Any, annotation: Any) -> Any:
         return _convert(value, arguments[0]) if len(set(arguments) - {type(None)}) == 1 or int in arguments else value
     if origin is tuple and arguments[-1:] == (...,):
         if isinstance(value, str):
-            value = [item.strip() for item in value.strip("[]() ").split(",") if item.strip()]
+            text = value.strip()
+            inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
+            value = [item.strip() for item in inner.split(",") if item.strip()]
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(item, arguments[0]) for item in items)
     if annotation in (int, float) and isinstance(value, bool):

@@ -1,8 +1,9 @@
 """The errors that a user is meant to read. Each message names the cause and the remedy."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 
@@ -26,6 +27,15 @@ def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> Inp
     if not remedy and not close:
         remedy = f"Choose from: {', '.join(by_lower.values())}." if by_lower else "There are none to choose from."
     return InputError(" ".join(filter(None, [f"Unknown {kind} {name!r}.", hint, remedy])))
+
+
+@contextlib.contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Starts the message of any mistake with where it is."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:

@@ -11,6 +11,7 @@ from zoo_core.cli.console import Debug, Json, TrustCode, command, table, typed_p
 def export(
     policy: Annotated[str, typer.Argument(metavar="DIR|FILE|URL", help="A run, or one policy file.")],
     onnx: Annotated[str, typer.Option(metavar="FILE", help="The ONNX model to write.")],
+    env: Annotated[str | None, typer.Option("--env", metavar="NAME", help="For a policy that has several.")] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
     debug: Debug = False,
@@ -19,7 +20,7 @@ def export(
     with command(as_json, debug) as output:
         import zoo_core
 
-        result = zoo_core.export(policy, onnx, trust_code=trust_code)
+        result = zoo_core.export(policy, onnx, env=env, trust_code=trust_code)
         rows = [("input", *item) for item in result.inputs.items()]
         rows += [("output", *item) for item in result.outputs.items()]
         lines = [

@@ -66,6 +66,8 @@ class RewardScaler(Stateful):
     """Divides rewards by the running spread of the discounted return, so that value targets are of order one."""
 
     saved = ("returns", "moments")
+    moments: np.ndarray
+    latest: Moments
 
     def __init__(self, rows: int, gamma: float) -> None:
         self.gamma = gamma

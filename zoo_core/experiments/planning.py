@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api import InputError
+from zoo_core.api.errors import blaming
 from zoo_core.api.seeding import separate_globals
 from zoo_core.experiments.naming import describe, folder_name, task_name
 from zoo_core.experiments.random_play import RandomPlay
-from zoo_core.experiments.spec import Entry, Spec, blaming, layered, nested
+from zoo_core.experiments.spec import Entry, Spec, layered, nested
 from zoo_core.registry import references
 from zoo_core.runs.algorithms import Algorithm, MisfitError
 from zoo_core.runs.league.plan import plan_league
@@ -58,7 +59,9 @@ class Planner:
             for env, algorithm, point in itertools.product(spec.envs, spec.algorithms, spec.grid_points()):
                 settings = layered(spec.shared, env.settings, algorithm.settings, nested(point))
                 if settings.roster:
-                    trial = self._plan_league(settings, point)
+                    trial = self._plan_league(
+                        settings.replace(roster=settings.roster.giving_way_to(nested(point))), point
+                    )
                     trials[trial.folder] = trial
                     continue
                 name, task = _names(algorithm, env, settings, point)

@@ -18,13 +18,14 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from zoo_core.api import InputError, RunError
+from zoo_core.api.errors import blaming
 from zoo_core.api.seeding import derive_seed
 from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import read_evaluations
 from zoo_core.experiments.naming import describe
 from zoo_core.experiments.planning import PlannedTrial, Planner
 from zoo_core.experiments.runner import Runner
-from zoo_core.experiments.spec import Range, Search, blaming
+from zoo_core.experiments.spec import Range, Search
 from zoo_core.experiments.worker import Job
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.settings import plain

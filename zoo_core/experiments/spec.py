@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from zoo_core.api import Config, InputError
-from zoo_core.api.errors import unknown
+from zoo_core.api.errors import blaming, unknown
 from zoo_core.experiments.naming import flatten
 from zoo_core.experiments.suites import find_suite
 from zoo_core.registry.discovery import installed
@@ -114,15 +114,6 @@ class Spec:
         return [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
 
 
-@contextlib.contextmanager
-def blaming(where: str) -> Iterator[None]:
-    """Starts the message of any mistake with where it is."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
-
-
 def load_spec(source: str | Path | Mapping[str, Any], changes: Mapping[str, Any], trust_code: bool = False) -> Spec:
     """A spec from a file or a dict, with `changes` in place of its own keys."""
     if isinstance(source, Mapping):
@@ -203,7 +194,7 @@ def _build(origin: str, document: dict[str, Any]) -> Spec:
     if "bodies" in document and "agents" not in document:
         raise InputError("`bodies` places agents in environments. List the `agents` too, or remove it.")
     _check_keys(document, [*Outline.model_fields, *RunSettings.model_fields, *Roster.model_fields])
-    written, document = document, gather_roster(document)
+    written, document = document, gather_roster(document) if "agents" in document else document
     outline = Outline.parse({key: value for key, value in document.items() if key in Outline.model_fields}, "spec")
     shared = {key: value for key, value in document.items() if key in RunSettings.model_fields}
     first_seed = RunSettings.parse({**shared, "algorithm": None, "env": None}).seed

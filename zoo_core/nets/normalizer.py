@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from zoo_core.api import ObservationLayout
 
-CLIP = 10.0
 _EPSILON = 1e-8
 
 
@@ -41,6 +40,7 @@ class Moments(NamedTuple):
 class Normalizer(nn.Module):
     """Centres, scales and clips the real-valued vector parts. Images, bytes and one-hot codes pass through."""
 
+    CLIP = 10.0
     statistics: Tensor
     shift: Tensor
     scale: Tensor
@@ -64,11 +64,11 @@ class Normalizer(nn.Module):
         if not self.enabled:
             return observations
         if isinstance(observations, Tensor) and self.layout.dtype == "float32" and not self.layout.has_images:
-            return ((observations - self.shift) * self.scale).clamp(-CLIP, CLIP)
+            return ((observations - self.shift) * self.scale).clamp(-self.CLIP, self.CLIP)
         parts = dict(self.layout.split(observations))
         for name, columns in self._columns.items():
             if self._flags[columns.start]:
-                parts[name] = ((parts[name] - self.shift[columns]) * self.scale[columns]).clamp(-CLIP, CLIP)
+                parts[name] = ((parts[name] - self.shift[columns]) * self.scale[columns]).clamp(-self.CLIP, self.CLIP)
         return parts
 
     def measure(self, observations: np.ndarray) -> Moments:

@@ -20,11 +20,6 @@ class Evaluation:
     parts: Mapping[str, "Evaluation"] = field(default_factory=dict)
     """For a run with several agents, that of each; and within an agent's, that of each environment."""
 
-    @classmethod
-    def of(cls, parts: Mapping[str, "Evaluation"]) -> "Evaluation":
-        episodes = tuple(episode for part in parts.values() for episode in part.episodes)
-        return cls(episodes, sum(part.capped for part in parts.values()), parts)
-
     def by_path(self, path: str = "") -> Iterator[tuple[str, "Evaluation"]]:
         """Itself, and its parts by `agent` and `agent/env`."""
         yield path, self
@@ -43,6 +38,14 @@ class Evaluation:
     def mean_return(self) -> float:
         """Parts count equally, however many episodes they have."""
         return float(np.mean([part.mean_return for part in self.parts.values()] or self.returns))
+
+
+def joined(parts: Mapping[str, Evaluation]) -> Evaluation:
+    """A lone part with no name stands for the whole."""
+    if "" in parts:
+        return parts[""]
+    episodes = tuple(episode for part in parts.values() for episode in part.episodes)
+    return Evaluation(episodes, sum(part.capped for part in parts.values()), parts)
 
 
 class Evaluator:

@@ -15,9 +15,9 @@ import torch
 
 from zoo_core.api import InputError, RunError
 from zoo_core.api.seeding import separate_globals
-from zoo_core.runs.agent import load_policy
 from zoo_core.runs.export_check import check_model, random_inputs
 from zoo_core.runs.outputs import output_file
+from zoo_core.runs.saved_policy import SavedPolicy, open_policy
 from zoo_core.runs.standalone import Standalone
 
 OPSET = 18
@@ -36,12 +36,13 @@ class Export:
     """On how many observations the model was compared with the policy."""
 
 
-def export(path: str | Path, onnx: str | Path, *, trust_code: bool = False, **pieces: Any) -> Export:
+def export(path: str | Path, onnx: str | Path, *, env: Any = None, trust_code: bool = False, **pieces: Any) -> Export:
     """Write the policy of a run or a file as an ONNX model. A model that fails its check is not written."""
     if Path(onnx).suffix.lower() in (".safetensors", ".json", ".jsonl", ".zip"):
         raise InputError(f"{onnx} is named like a file of a run, which it could overwrite. End its name with .onnx.")
     with output_file(onnx) as partial, separate_globals(0):
-        agent = load_policy(path, trust_code=trust_code, **pieces)
+        file = open_policy(path)
+        agent = SavedPolicy(file.for_env(env), file.trusted or trust_code, pieces)
         module = Standalone(agent.policy, agent.observation_codec, agent.action_codec).eval()
         try:
             model = _convert(module)

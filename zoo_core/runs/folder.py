@@ -32,6 +32,11 @@ class RunFolder:
         """Marks a run that came from elsewhere, whose local code is not trusted."""
         self._made: list[Path] = []
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a run that was not downloaded, so that the local code it names is the user's."""
+        return self.record.exists() and not self.downloaded.exists()
+
     def policy_of(self, agent: str) -> Path:
         """The only agent of a run has no name."""
         return self.path / f"policy.{agent}.safetensors" if agent else self.policy

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from zoo_core.api import ActorCriticConfig, InputError
-from zoo_core.runs.algorithms import Algorithm
+from zoo_core.api import InputError
 from zoo_core.runs.checkpoints import Checkpoints, check_state
 from zoo_core.runs.download import downloaded_run, unusable_addresses
+from zoo_core.runs.fine_tuning import fine_tuning
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.league.plan import LeaguePlan, plan_league
 from zoo_core.runs.learner import Learner
@@ -17,7 +17,8 @@ from zoo_core.runs.loop import Run, Standing
 from zoo_core.runs.monitor import Monitor, RunResult
 from zoo_core.runs.plan import Plan, make_plan
 from zoo_core.runs.policy_file import read_policy
-from zoo_core.runs.settings import RunSettings, gather_roster
+from zoo_core.runs.roster import with_envs, without_passed
+from zoo_core.runs.settings import RunSettings
 from zoo_core.runs.trust import check_saved
 from zoo_core.runs.upload import Uploader
 from zoo_core.runs.urls import is_url
@@ -48,7 +49,7 @@ def plan_run(settings: RunSettings, folder: RunFolder | None = None) -> Plan | L
 def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -> RunResult:
     weights = None
     if settings.init_from is not None and settings.roster is None:
-        settings, weights = _fine_tuning(settings, settings.init_from)
+        settings, weights = fine_tuning(settings, settings.init_from)
     plan = plan_run(settings)
     folder = RunFolder.claim(out, plan.title)
     with folder.locked():
@@ -96,6 +97,8 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
 
         inherited: dict[str, Any] = {key: value for key, value in saved.items() if key not in changes}
         inherited["config"] = {key: value for key, value in saved["config"].items() if key not in changes["config"]}
+        if saved["roster"] and isinstance(changes.get("roster"), Mapping):
+            inherited["roster"] = without_passed(saved["roster"], changes["roster"])
         check_saved(inherited, folder.path, trust_code or not folder.downloaded.exists())
         plan = plan_run(settings, folder)
         with Run(plan, folder, monitor) as run:
@@ -115,25 +118,13 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
             return run.train(_announce(plan, folder, data, notes=False))
 
 
-def _fine_tuning(settings: RunSettings, location: str) -> tuple[RunSettings, Mapping[str, Any]]:
-    """The first weights, and the settings with the network that they belong to, unless the user chose another."""
-    if is_url(location):
-        raise InputError("--init-from takes a file or a folder on this machine, not a URL. Download the policy first.")
-    file = read_policy(location)
-    known = Algorithm.find(settings.algorithm).config_class.model_fields
-    network = {
-        key: value
-        for key, value in file.description["config"].items()
-        if key in ActorCriticConfig.model_fields and key in known and key not in settings.config
-    }
-    check_saved({"config": network}, file.path, file.trusted)
-    changed = settings.replace(config=network | settings.config, init_from=str(Path(location).expanduser().resolve()))
-    return changed, file.weights
-
-
 def _complete(changes: Mapping[str, Any], saved: Mapping[str, Any]) -> Mapping[str, Any]:
     """The changes to a saved run, with what follows from them."""
-    changes = gather_roster(changes)
+    if saved["roster"]:
+        if fixed := changes.keys() & {"agents", "envs", "bodies", "config", "env_args", "eval_env_args", "preprocess"}:
+            raise InputError(f"A run with several agents resumes with the `{min(fixed)}` that it had. Leave that out.")
+        if "env" in changes:
+            changes = {**changes, "env": None, "roster": with_envs(saved["roster"], changes["env"])}
     own = {key for key in changes if key in saved["config"] and key not in RunSettings.model_fields}
     completed = {key: value for key, value in changes.items() if key not in own}
     completed["config"] = {key: changes[key] for key in own} | dict(changes.get("config", {}))

@@ -12,7 +12,7 @@ from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.registry import references
 from zoo_core.runs.context import RunContext
-from zoo_core.runs.evaluation import MOST_COPIES, Evaluation, Evaluator
+from zoo_core.runs.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.metrics import Tally
 from zoo_core.runs.plan import Plan
@@ -94,7 +94,7 @@ class Learner:
     def evaluate(self) -> Evaluation:
         policy, episodes = self.trainer.policy(), self.plan.settings.eval_episodes or 1
         results = {env: evaluator.run(policy, episodes) for env, evaluator in self._evaluators.items()}
-        evaluation = Evaluation.of(results) if self.name else results[""]
+        evaluation = joined(results)
         if self._best_return is None or evaluation.mean_return >= self._best_return:
             self._best_return, self._new_best = evaluation.mean_return, policy
         return evaluation

@@ -11,11 +11,11 @@ from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.source import Source
-from zoo_core.runs.agent import Agent, open_policy
-from zoo_core.runs.evaluation import MOST_COPIES, Evaluation, Evaluator
+from zoo_core.runs.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.league.playing import is_league, open_bodies
 from zoo_core.runs.rendering import Screen, choose_mode, drawing, quiet_devices
+from zoo_core.runs.saved_policy import SavedPolicy, open_policy
 from zoo_core.runs.urls import is_url
 from zoo_core.runs.video import open_video
 from zoo_core.runs.window import open_window, window_mode
@@ -64,12 +64,8 @@ def evaluate(
                 evaluator = Evaluator(source, Accelerator(), derive_seed("fresh", seed), copies, max_steps or cap)
                 with contextlib.closing(evaluator):
                     parts[name] = evaluator.run(policy, episodes, deterministic)
-            results[agent] = _joined(parts)
-        return _joined(results)
-
-
-def _joined(parts: Mapping[str, Evaluation]) -> Evaluation:
-    return parts[""] if "" in parts else Evaluation.of(parts)
+            results[agent] = joined(parts)
+        return joined(results)
 
 
 def _find_bodies(
@@ -77,10 +73,12 @@ def _find_bodies(
 ) -> tuple[dict[str, dict[str, tuple[Policy, Source]]], int]:
     """As `open_bodies` gives them. A lone agent or environment has no name."""
     if not is_url(path) and is_league(folder := RunFolder(Path(path).expanduser())):
+        if pieces:
+            raise InputError("Pieces cannot be passed for a run with several agents. Evaluate an agent's own file.")
         return open_bodies(folder, env, env_args, trust_code)
     file, bodies = open_policy(path), {}
     for name in file.envs if env is None and file.envs else [""]:
-        agent = Agent(file.for_env(name or env), file.trusted or trust_code, pieces)
+        agent = SavedPolicy(file.for_env(name or env), file.trusted or trust_code, pieces)
         bodies[name] = (agent.policy, agent.open_source(None if env in file.envs else env, env_args))
     return {"": bodies}, agent.max_steps
 

@@ -48,7 +48,9 @@ class PolicyFile:
         short = references.short_name
         found = [name for name in envs if name == env] or [n for n in envs if short(envs[n]["env"]) == short(env)]
         if len(found) != 1:
-            raise InputError(f"{self.path} is for several environments. Name one of them as `env`: {', '.join(envs)}.")
+            raise InputError(
+                f"{self.path} is for several environments. Choose one with --env or `env`: {', '.join(envs)}."
+            )
         return replace(self, description={**self.description, **envs[found[0]], "envs": {}})
 
 
@@ -96,7 +98,7 @@ def read_policy(location: str | Path) -> PolicyFile:
             names = ", ".join(file.name for file in several)
             raise InputError(f"{path} has a policy for each agent. Give one of its files: {names}.")
         path = folder.policy if folder.policy.exists() or not folder.best.exists() else folder.best
-        trusted = folder.record.exists() and not folder.downloaded.exists()
+        trusted = folder.is_own
     if not path.is_file():
         raise InputError(f"There is no policy at {path}. Give a run's folder or a .safetensors file from one.")
     try:

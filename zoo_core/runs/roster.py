@@ -39,6 +39,9 @@ class EnvEntry(Config):
     steps: PositiveInt | None = Field(None, description="The steps that each agent takes in it.")
     episodes: PositiveInt | None = Field(None, description="The episodes that each agent plays in it.")
 
+    def step_budget(self, default: int | None) -> int | None:
+        return self.steps or (None if self.episodes else default)
+
 
 class BodyEntry(Config):
     agent: str = Field(description="The name of an agent.")
@@ -81,6 +84,22 @@ class Roster(Config):
             raise InputError("None of `agents` learns. Give at least one an `algorithm`.")
         return roster
 
+    def giving_way_to(self, settings: Mapping[str, Any]) -> "Roster":
+        """Without the entries' own values for these run settings, which would otherwise only be defaults."""
+
+        def cleared(entry: Any) -> Any:
+            own = {key: getattr(entry, key) for key in settings if key in type(entry).model_fields}
+            return entry.model_copy(
+                update={
+                    key: {k: v for k, v in value.items() if k not in settings[key]} if isinstance(value, dict) else None
+                    for key, value in own.items()
+                    if key != "ids"
+                }
+            )
+
+        lists = {key: entries for key in Roster.model_fields if isinstance(entries := getattr(self, key), tuple)}
+        return self.model_copy(update={key: tuple(map(cleared, entries)) for key, entries in lists.items()})
+
     def placed(self) -> list[tuple[AgentEntry, EnvEntry, BodyEntry]]:
         """Every body, of a roster whose entries all have names."""
         agents, envs = {str(a.name): a for a in self.agents}, {str(e.name): e for e in self.envs}
@@ -105,6 +124,23 @@ class Roster(Config):
                 raise InputError(f"{body.agent} has two bodies in {env}. Make them one, with a list of `ids`.")
             placed[body.agent, env] = (agents[body.agent], envs[env], body)
         return list(placed.values())
+
+
+def with_envs(saved: Mapping[str, Any], env: Any) -> dict[str, Any]:
+    """A saved roster with its environment, or with a dict of them by name, passed again."""
+    names = [entry["name"] for entry in saved["envs"]]
+    if not isinstance(env, Mapping) and len(names) > 1:
+        raise InputError(f"This run has several environments: {', '.join(names)}. From Python, pass env={{NAME: ENV}}.")
+    given = env if isinstance(env, Mapping) else {names[0]: env}
+    for name in given.keys() - set(names):
+        raise unknown("environment of this run:", str(name), names)
+    return {**saved, "envs": [{**entry, "env": given.get(entry["name"], entry["env"])} for entry in saved["envs"]]}
+
+
+def without_passed(saved: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
+    """What `with_envs` left of a saved roster, which is all that still has to be trusted."""
+    pairs = zip(saved["envs"], changed["envs"], strict=True)
+    return {**saved, "envs": [old if old["env"] is new["env"] else {**old, "env": None} for old, new in pairs]}
 
 
 def _entry(kind: type[Config], item: Any, bare_key: str, key: str) -> Config:

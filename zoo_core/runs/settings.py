@@ -98,6 +98,8 @@ def gather_roster(values: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError("With `agents`, give exactly one of `env` and `envs`, above the first [table].")
         single = {"envs": [values.pop("env")]} if values.get("env") is not None else {}
         values["roster"] = single | {key: values.pop(key) for key in Roster.model_fields if key in values}
+    elif "envs" in values or "bodies" in values:
+        raise InputError("`envs` and `bodies` are those of a run with `agents`. List them too, as in agents=['ppo'].")
     return values
 
 

@@ -24,7 +24,8 @@ from zoo_core.preprocessors.choice import build_chain, choose
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 from zoo_core.runs.algorithms import misfit
-from zoo_core.runs.plan import DEFAULTS, find_factory, open_source
+from zoo_core.runs.examining import find_factory, open_source
+from zoo_core.runs.plan import DEFAULTS
 from zoo_core.testing.audit import at, outside
 from zoo_core.testing.case import Breach, Case, case
 

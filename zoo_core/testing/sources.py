@@ -19,7 +19,7 @@ from zoo_core.executors.process import ProcessExecutor
 from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.runs.checkpoints import read_state, write_state
-from zoo_core.runs.plan import open_source
+from zoo_core.runs.examining import open_source
 from zoo_core.testing.audit import IMAGE, VECTOR, RestorableWander, outside
 from zoo_core.testing.case import Breach, Case, case
 from zoo_core.testing.trial import difference

@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, VectorEnv
+from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import Source, codecs_of
@@ -45,7 +46,7 @@ class WorldSource(Source):
         news = world.reset(seed=seed)
         seconds = time.perf_counter() - start
         ids = _own_ids(world, request)
-        most_alive = request.max_agents or (len(ids) if world.possible_ids else _stated_limit(world) or len(ids))
+        most_alive = request.max_agents or _most_alive(world, request.ids)
         name, first = _first_turn(world, request, news, np.random.default_rng(seed))
         body = Body(name, Seat(*world.spaces_of(name)), request.preprocessors or (), request.training)
         observations, actions = codecs_of(body.env, body.begin(first, seed)[1])
@@ -68,7 +69,19 @@ class WorldSource(Source):
     def for_evaluation(self, args: Mapping[str, Any]) -> "WorldSource":
         source = super().for_evaluation(args)
         assert isinstance(source, WorldSource)
-        return dataclasses.replace(source, rival=None)
+        source = dataclasses.replace(source, rival=None)
+        if not args:
+            return source
+        with separate_globals(0), contextlib.closing(self.factory.make(self.request.env, source.request.args)) as raw:
+            world = raw.unwrapped  # other arguments may bring more agents
+            assert isinstance(world, World)
+            world.reset(seed=0)
+            others = [
+                dataclasses.replace(role, places=max(role.places, _most_alive(world, role.patterns)))
+                for role in self.others
+            ]
+            most_alive = max(self.most_alive, _most_alive(world, self.request.ids))
+        return dataclasses.replace(source, others=tuple(others), most_alive=most_alive)
 
     def open(
         self, indices: Sequence[int], *, native: bool = True, arrays: Mapping[str, np.ndarray] | None = None
@@ -114,11 +127,10 @@ def _own_ids(world: World, request: EnvRequest) -> list[Hashable]:
     return ids
 
 
-def _stated_limit(world: World) -> int | None:
-    try:
-        return int(world.game.max_num_agents)
-    except AttributeError:  # PettingZoo's own property counts `possible_agents`
-        return None
+def _most_alive(world: World, patterns: Sequence[str]) -> int:
+    # PettingZoo's own `max_num_agents` counts `possible_agents`, and is absent without them.
+    stated = None if world.possible_ids else getattr(world.game, "max_num_agents", None)
+    return stated or len(matching_ids(world, patterns))
 
 
 def _first_turn(

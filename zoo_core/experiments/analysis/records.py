@@ -14,8 +14,10 @@ from zoo_core.experiments import layout
 from zoo_core.experiments.naming import task_name
 from zoo_core.runs.files import check_format
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.roster import EnvEntry
 
-_METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time", "with")
+_METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time")
+_OF_A_BODY = ("episodes", "every", "with", "in")
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,11 @@ def _read_run(folder: RunFolder, source: Path) -> list[Record]:
         raise InputError(f"{folder.path} was trained without evaluations.")
     target, roster = settings.get("stop_at_return"), settings.get("roster")
     finished = len(steps) and (
-        (b'"budget/spent": 1.0' in folder.metrics.read_bytes() if roster else steps[-1] >= settings["steps"])
+        (
+            read_evaluations(folder.metrics, "budget/spent")[1][-1:].tolist() == [1]
+            if roster
+            else steps[-1] >= settings["steps"]
+        )
         or (target is not None and returns[-1] >= target)
         or (settings.get("max_time") and folder.policies())
     )
@@ -106,7 +112,7 @@ def _read_run(folder: RunFolder, source: Path) -> list[Record]:
             task=task,
             seed=int(settings["seed"]),
             settings=own,
-            method={key: own[key] for key in _METHOD if own.get(key) not in (None, [], {})},
+            method={key: own[key] for key in (*_METHOD, *_OF_A_BODY) if own.get(key) not in (None, [], {})},
             steps=curve[0],
             returns=curve[1],
             seconds=curve[2],
@@ -134,15 +140,15 @@ def _bodies(settings: Mapping[str, Any]) -> Iterator[tuple[str, str, str, dict[s
         for body in bodies:
             env = envs[body["env"]]
             company = {
-                other["agent"]: agents[other["agent"]]["algorithm"] or agents[other["agent"]]["policy"]
+                other["agent"]: {key: agents[other["agent"]][key] for key in ("algorithm", "policy", "config")}
                 for other in roster["bodies"]
                 if other["env"] == body["env"] and other is not body and other["ids"]
             }
             alone = own | env | {"ids": body["ids"], "preprocess": body["preprocess"], "with": company}
-            alone["steps"] = env["steps"] or (None if env["episodes"] else settings["steps"])
+            alone["steps"] = EnvEntry.model_construct(**env).step_budget(settings["steps"])
             yield name, task_name(alone), f"{name}/{body['env']}", alone
-        if len(bodies) > 1:
-            yield name, " + ".join(body["env"] for body in bodies), name, own
+        if len(places := {body["env"]: envs[body["env"]] for body in bodies}) > 1:
+            yield name, " + ".join(body["env"] for body in bodies), name, own | {"in": places}
 
 
 def _algorithm_name(reference: str) -> str:

@@ -67,7 +67,7 @@ def random_returns(found: Findings, trust_code: bool) -> dict[str, float | None]
 
 def _source(run: Record, trust_code: bool) -> "Source":
     from zoo_core.preprocessors.choice import build_chain
-    from zoo_core.runs.plan import open_source
+    from zoo_core.runs.examining import open_source
 
     needed = {key: run.settings[key] for key in ("env", "env_args", "eval_env_args", "env_factory", "preprocess")}
     check_saved(needed, run.directory, trust_code or not RunFolder(run.directory).downloaded.exists())

@@ -1,32 +1,35 @@
 """Resolves and checks a roster: a plan for each body that learns, and a policy for each that does not."""
 
-import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError
+from zoo_core.api.errors import blaming
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.registry import references
-from zoo_core.runs.agent import Agent
 from zoo_core.runs.algorithms import Algorithm
+from zoo_core.runs.examining import examine_env, ids_in_world
+from zoo_core.runs.fine_tuning import fine_tuning
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.league.padding import common_shape
-from zoo_core.runs.plan import DEFAULTS, Plan, eval_interval, examine_env, ids_in_world, make_plan
+from zoo_core.runs.plan import DEFAULTS, Plan, eval_interval, make_plan
 from zoo_core.runs.players import PolicyPlayer
 from zoo_core.runs.policy_file import PolicyFile, read_policy
 from zoo_core.runs.roster import RANDOM, AgentEntry, BodyEntry, EnvEntry, Roster
+from zoo_core.runs.saved_policy import SavedPolicy
 from zoo_core.runs.settings import RunSettings, plain, read_arguments
 
 STEPS_AN_EPISODE = 100
 """A guess, until an environment whose budget is in episodes has shown its own."""
 _NOT_FOR_LEAGUES = {
+    "env": "List it under `envs`.",
     "algorithm": "Give each agent its own.",
     "init_from": "Give it to an agent.",
     "ids": "Give them to an agent or a body.",
@@ -61,10 +64,12 @@ def plan_league(settings: RunSettings, folder: RunFolder | None = None) -> Leagu
     assert settings.roster is not None
     _refuse_solo_settings(settings)
     roster = _named(settings.roster)
-    settings = settings.replace(**{key: value for key, value in DEFAULTS.items() if getattr(settings, key) is None})
-    placed = roster.placed()
+    settings = settings.replace(steps=settings.steps or DEFAULTS["steps"])
+    placed, begun = roster.placed(), folder is not None
     learners = {
-        str(agent.name): _plan_learner(settings, agent, [(env, body) for own, env, body in placed if own is agent])
+        str(agent.name): _plan_learner(
+            settings, agent, [(env, body) for own, env, body in placed if own is agent], begun
+        )
         for agent in roster.agents
         if agent.algorithm is not None
     }
@@ -92,11 +97,11 @@ def plan_league(settings: RunSettings, folder: RunFolder | None = None) -> Leagu
         if not shared:
             raise InputError(f"{name} does not learn, and has no multi-agent environment to play in. Remove it.")
         for env_name, alone in shared.items():
-            with _blaming(f"{name} in {env_name}"):
+            with blaming(f"{name} in {env_name}"):
                 ids[name, env_name], claims[env_name][name] = alone.ids, ids_in_world(alone)
                 if agent.policy != RANDOM:
                     file = _frozen_file(agent, folder)
-                    opened = Agent(file.for_env(alone.env), file.trusted, {})
+                    opened = SavedPolicy(file.for_env(alone.env), file.trusted, {})
                     worlds[env_name][name] = opened.examine(
                         alone.env, alone.env_args, alone.env_factory, alone.ids, alone.max_agents
                     )
@@ -106,34 +111,32 @@ def plan_league(settings: RunSettings, folder: RunFolder | None = None) -> Leagu
         _check_ids(env_name, claimed)
 
     resolved = _resolve(roster, learners, ids)
-    budgets = {env.name: step_budget(env, settings) or (env.episodes or 1) * STEPS_AN_EPISODE for env in roster.envs}
+    budgets = {
+        env.name: env.step_budget(settings.steps) or (env.episodes or 1) * STEPS_AN_EPISODE for env in roster.envs
+    }
     total = sum(budgets[env] for plans in learners.values() for env in plans)
     if settings.eval_every is None:
         settings = settings.replace(eval_every=eval_interval(total))
-    threads = max(plan.settings.threads or 1 for plans in learners.values() for plan in plans.values())
-    settings = settings.replace(
-        roster=resolved,
-        threads=threads,
-        workers=1,
-        executor="inline",
-        preset="none",
-        config={},
-        env_args={},
-        eval_env_args={},
-        preprocess=None,
-    )
+    own_settings = [plan.settings for plans in learners.values() for plan in plans.values()]
+    threads = max(own.threads or 1 for own in own_settings)
+    # One for the whole run. A preset that shortens evaluations does so because they are dear.
+    judging = {key: min(getattr(own, key) for own in own_settings) for key in ("eval_episodes", "eval_max_steps")}
+    settings = settings.replace(roster=resolved, threads=threads, workers=1, executor="inline", **judging)
+    # The defaults for the entries are now in the entries.
+    settings = settings.replace(preset="none", config={}, env_args={}, eval_env_args={}, preprocess=None)
     notes = tuple(
         f"{name} in {env}: {note}" for name, plans in learners.items() for env in plans for note in plans[env].notes
     )
     populated = {
-        name: {env: _among_others(plan, name, worlds[env], players) for env, plan in plans.items()}
+        name: {
+            env: dataclasses.replace(
+                plan, settings=plan.settings.replace(**judging), source=_among_others(name, worlds[env], players)
+            )
+            for env, plan in plans.items()
+        }
         for name, plans in learners.items()
     }
     return LeaguePlan(settings, resolved, populated, players, frozen, notes, total)
-
-
-def step_budget(env: EnvEntry, settings: RunSettings) -> int | None:
-    return env.steps or (None if env.episodes else settings.steps)
 
 
 def _refuse_solo_settings(settings: RunSettings) -> None:
@@ -185,7 +188,7 @@ def _in_env(settings: RunSettings, agent: AgentEntry, env: EnvEntry, body: BodyE
 
 
 def _plan_learner(
-    settings: RunSettings, agent: AgentEntry, bodies: Sequence[tuple[EnvEntry, BodyEntry]]
+    settings: RunSettings, agent: AgentEntry, bodies: Sequence[tuple[EnvEntry, BodyEntry]], begun: bool
 ) -> dict[str, Plan]:
     if not bodies:
         raise InputError(f"{agent.name} has no body. Give it one in `bodies`, or remove it.")
@@ -193,9 +196,9 @@ def _plan_learner(
     if len(alone) > 1:
         found = {}
         for env_name, own in alone.items():
-            with _blaming(f"{agent.name} in {env_name}"):
+            with blaming(f"{agent.name} in {env_name}"):
                 found[env_name] = examine_env(own, ids_optional=True)
-        with _blaming(str(agent.name)):
+        with blaming(str(agent.name)):
             pads = common_shape({env_name: examined.source for env_name, examined in found.items()})
         for env_name, own in alone.items():
             chain = [link.item for link in found[env_name].chain]
@@ -206,15 +209,19 @@ def _plan_learner(
             )
     plans = {}
     for env_name, own in alone.items():
-        with _blaming(f"{agent.name} in {env_name}"):
+        with blaming(f"{agent.name} in {env_name}"):
+            if agent.init_from is not None and not begun:
+                own = fine_tuning(own, agent.init_from)[0]
             plans[env_name] = make_plan(own)
     return plans
 
 
 def _frozen_file(agent: AgentEntry, folder: RunFolder | None) -> PolicyFile:
     if folder is None or not (kept := folder.policy_of(str(agent.name))).exists():
-        return read_policy(str(agent.policy))
-    return dataclasses.replace(read_policy(kept), trusted=not folder.downloaded.exists())
+        file = read_policy(str(agent.policy))
+        # One agent of the user's own run can only be named by its file.
+        return dataclasses.replace(file, trusted=RunFolder(Path(file.path).parent).is_own)
+    return dataclasses.replace(read_policy(kept), trusted=folder.is_own)
 
 
 def _is_world(sources: Mapping[str, Source]) -> bool:
@@ -232,15 +239,15 @@ def _check_ids(env: str, claims: Mapping[str, Sequence[Any]]) -> None:
                 )
 
 
-def _among_others(plan: Plan, name: str, sources: Mapping[str, Source], players: Mapping[str, PolicyPlayer]) -> Plan:
-    if not isinstance(plan.source, WorldSource):
-        return plan
+def _among_others(name: str, sources: Mapping[str, Source], players: Mapping[str, PolicyPlayer]) -> Source:
+    if not isinstance(own := sources[name], WorldSource):
+        return own
     others = tuple(
         source.role(players[other])
         for other, source in sources.items()
         if other != name and other in players and isinstance(source, WorldSource)
     )
-    return dataclasses.replace(plan, source=dataclasses.replace(plan.source, others=others))
+    return dataclasses.replace(own, others=others)
 
 
 def _resolve(
@@ -265,11 +272,3 @@ def _resolve(
 
 def _absolute(path: str) -> str:
     return path if path == RANDOM else plain(Path(path).expanduser())
-
-
-@contextlib.contextmanager
-def _blaming(who: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{who}: {error}") from error

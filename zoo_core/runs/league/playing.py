@@ -1,12 +1,14 @@
 """The bodies of a saved run with several agents, ready to be played together."""
 
+from typing import Any
+
 from zoo_core.api import InputError, Policy
-from zoo_core.api.errors import unknown
 from zoo_core.envs.source import Source
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.league.plan import plan_league
 from zoo_core.runs.players import PolicyPlayer
 from zoo_core.runs.policy_file import read_policy
+from zoo_core.runs.roster import with_envs, without_passed
 from zoo_core.runs.settings import RunSettings
 from zoo_core.runs.trust import check_saved
 
@@ -16,14 +18,17 @@ def is_league(folder: RunFolder) -> bool:
 
 
 def open_bodies(
-    folder: RunFolder, env: str | None, env_args: dict[str, object], trust_code: bool
+    folder: RunFolder, env: Any, env_args: dict[str, object], trust_code: bool
 ) -> tuple[dict[str, dict[str, tuple[Policy, Source]]], int]:
     """By agent and then by environment, the final policy and where it plays; and the cap on an episode."""
     saved = folder.read_settings()
-    check_saved(saved, folder.path, trust_code or not folder.downloaded.exists())
-    plan = plan_league(RunSettings.parse({**saved, "device": "cpu"}), folder)
-    if env is not None and env not in (names := [str(entry.name) for entry in plan.roster.envs]):
-        raise unknown("environment of this run:", str(env), names)
+    roster, chosen = saved["roster"], None
+    if any(entry["name"] == env for entry in roster["envs"]):
+        chosen = env
+    elif env is not None:
+        roster = with_envs(roster, env)
+    check_saved({**saved, "roster": without_passed(saved["roster"], roster)}, folder.path, trust_code or folder.is_own)
+    plan = plan_league(RunSettings.parse({**saved, "roster": roster, "device": "cpu"}), folder)
     bodies = {}
     for name, plans in plan.learners.items():
         if not folder.policy_of(name).exists():
@@ -33,6 +38,6 @@ def open_bodies(
         bodies[name] = {
             env_name: (policy, own.source.for_evaluation(own.settings.eval_env_args | env_args))
             for env_name, own in plans.items()
-            if env in (None, env_name)
+            if chosen in (None, env_name)
         }
     return {name: own for name, own in bodies.items() if own}, plan.settings.eval_max_steps or 1

@@ -6,10 +6,10 @@ from typing import Any
 
 from zoo_core.api import Report, RunError
 from zoo_core.envs.mixed import Clock
-from zoo_core.runs.evaluation import Evaluation
+from zoo_core.runs.evaluation import Evaluation, joined
 from zoo_core.runs.files import atomic_write
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.league.plan import STEPS_AN_EPISODE, LeaguePlan, step_budget
+from zoo_core.runs.league.plan import STEPS_AN_EPISODE, LeaguePlan
 from zoo_core.runs.learner import Learner
 from zoo_core.runs.metrics import Tally
 from zoo_core.runs.policy_file import read_policy
@@ -45,6 +45,7 @@ class League:
         before = sum(clock.steps for clock in clocks.values())
         report = learner.step(tally)
         self._publish(name)
+        tally.add_episodes(report.episodes, "episode", "info")
         for env, clock in clocks.items():
             tally.add_episodes(clock.finished, "episode", "info", f"{name}/{env}")
             clock.finished = []
@@ -54,7 +55,7 @@ class League:
         return Report(env_steps=steps, updates=report.updates)
 
     def evaluate(self) -> Evaluation:
-        return Evaluation.of({name: learner.evaluate() for name, learner in self.learners.items()})
+        return joined({name: learner.evaluate() for name, learner in self.learners.items()})
 
     def save_best(self, folder: RunFolder, steps: int) -> None:
         for learner in self.learners.values():
@@ -101,7 +102,7 @@ class League:
 
 
 def _clock(env: Any, plan: LeaguePlan) -> Clock:
-    return Clock(env.every, step_budget(env, plan.settings), env.episodes)
+    return Clock(env.every, env.step_budget(plan.settings.steps), env.episodes)
 
 
 def _expected_steps(clock: Clock) -> int:
