@@ -89,7 +89,7 @@ def dqn(width: int, batch: int, every: int, updates: int, steps: int, target: fl
         "target_update_interval": 1000,
     }
     work = (1 + updates * batch / every * (5 if extensions else 4)) * dense(4, width, width, 2)
-    return Row("dqn", "CartPole-v1", steps, 1024, target, work, ours, "DQN", peer)
+    return Row("dqn", "CartPole-v1", steps, steps // 3, target, work, ours, "DQN", peer)
 
 
 def pong(target: float | None, factory: str) -> Row:
@@ -106,7 +106,7 @@ def pong(target: float | None, factory: str) -> Row:
         multiplications=13 * NATURE_CNN - 4 * ITS_FIRST_LAYER,
         frames=4,
         threads=(2,),
-        workers=(1, 2) if factory == "gymnasium" else (1,),
+        workers=(1, 2),
         settings={"env_factory": factory},
     )
 
@@ -146,9 +146,9 @@ ROWS = {
         {"n_steps": 5, "use_rms_prop": False},
         copies=8,
     ),
-    "dqn": dqn(64, 32, 4, 1, 6144, 7),
-    "dqn-per": dqn(64, 32, 4, 1, 6144, 5, extensions=True),
-    "dqn-wide": dqn(256, 64, 256, 128, 4096, 2.5),
+    "dqn": dqn(64, 32, 4, 1, 13_056, 7),
+    "dqn-per": dqn(64, 32, 4, 1, 13_056, 5, extensions=True),
+    "dqn-wide": dqn(256, 64, 256, 128, 3_840, 2.5),
     "sac": Row(
         "sac",
         "Pendulum-v1",

@@ -11,6 +11,7 @@ from zoo_core.envs.mixed import Clock, MixedSource
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.registry import references
+from zoo_core.runs.allocator import keep_freed_memory
 from zoo_core.runs.context import RunContext
 from zoo_core.runs.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
 from zoo_core.runs.folder import RunFolder
@@ -55,6 +56,8 @@ class Learner:
         """`bodies` has a plan for each environment. On its own, a learner has no name and no clocks."""
         self.name, self.bodies, self.plan = name, bodies, next(iter(bodies.values()))
         settings = self.plan.settings
+        if self.plan.source.spaces.observation.has_images:
+            keep_freed_memory()
         plays_itself = any(plan.source.plays_itself for plan in bodies.values())
         self._self_play = SelfPlay(self.plan) if plays_itself else None
         sources = [self._with_rival(plan.source) for plan in bodies.values()]
