@@ -26,4 +26,7 @@ class A2CConfig(ActorCriticConfig):
 class A3CConfig(A2CConfig):
     num_envs: int = Field(4, ge=1, description="Environment copies in each worker.")
     rollout_steps: int = Field(20, ge=1, description="Steps of each copy in a chunk, which gives one gradient.")
+    learning_rate: float = Field(3e-3, gt=0, description="Adam's step size at the start of the run.")
+    gae_lambda: float = Field(0.9, ge=0, le=1, description="0 gives one-step targets, 1 plain n-step returns.")
+    entropy_coefficient: float = Field(0.01, ge=0, description="Weight of the entropy bonus.")
     recurrent: bool = Field(True, description="Put an LSTM after the encoder. Without it, training is faster.")

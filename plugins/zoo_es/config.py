@@ -24,10 +24,10 @@ class ESConfig(EvolvedPolicyConfig):
     population: int = Field(64, ge=2, le=1_000_000, description="Members in a generation; even, for mirrored pairs.")
     episodes: int = Field(1, ge=1, le=10_000, description="Episodes that each member plays on each task.")
     sigma: float | None = Field(
-        None, gt=0, description="Spread of the weights. Unset, 0.02 for openai, 0.05 for ars and 0.1 for snes."
+        None, gt=0, description="Spread of the weights. Unset, 0.05 for openai and ars, and 0.1 for snes."
     )
     learning_rate: float | None = Field(
-        None, gt=0, description="Step size of the mean. Unset, 0.01 for openai, 0.02 for ars and 1 for snes."
+        None, gt=0, description="Step size of the mean. Unset, 0.02 for openai and ars, and 1 for snes."
     )
     weight_decay: float = Field(0.005, ge=0, description="For openai, the weight of the L2 penalty.")
     top_fraction: float = Field(0.5, gt=0, le=1, description="For ars, the share of the pairs that move the mean.")

@@ -55,8 +55,7 @@ def _by_rank(fitnesses: np.ndarray, worst_first: np.ndarray) -> np.ndarray:
 class Mirrored(Strategy):
     """A Gaussian that is sampled in mirrored pairs."""
 
-    default_sigma: float
-    default_learning_rate: float
+    default_sigma, default_learning_rate = 0.05, 0.02
 
     def __init__(self, config: ESConfig, mean: np.ndarray, noise: NoiseTable) -> None:
         super().__init__(config, mean, noise)
@@ -73,7 +72,6 @@ class OpenAI(Mirrored):
     """Salimans et al. (2017): Adam follows the gradient of the centred ranks."""
 
     saved = ("mean", "optimizer")
-    default_sigma, default_learning_rate = 0.02, 0.01
 
     def __init__(self, config: ESConfig, mean: np.ndarray, noise: NoiseTable) -> None:
         super().__init__(config, mean, noise)
@@ -89,8 +87,6 @@ class OpenAI(Mirrored):
 
 class ARS(Mirrored):
     """Mania et al. (2018): the best pairs move the mean, in units of the spread of their fitnesses."""
-
-    default_sigma, default_learning_rate = 0.05, 0.02
 
     def evolve(self, population: Perturbations, fitnesses: np.ndarray) -> None:
         pairs = fitnesses.reshape(-1, 2)
