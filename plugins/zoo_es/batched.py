@@ -93,8 +93,10 @@ def _dense_layers(policy: EvolvedPolicy) -> list[tuple[int, int, Callable[[np.nd
 def _choose(layout: ActionLayout, outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
     if not layout.choices:
         return outputs
-    actions, start = np.empty((len(outputs), layout.width), layout.dtype), 0
     preferences = outputs if masks is None else np.where(masks, outputs[:, : layout.options], -np.inf)
+    if layout.width == 1:
+        return preferences.argmax(1, keepdims=True)
+    actions, start = np.empty((len(outputs), layout.width), layout.dtype), 0
     for column, size in enumerate(layout.choices):
         actions[:, column] = preferences[:, start : start + size].argmax(1)
         start += size

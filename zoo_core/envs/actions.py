@@ -67,12 +67,13 @@ class ActionCodec:
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self._options = None
         if isinstance(space, spaces.Discrete):
-            self._options = list(self.leaves[0].decode(np.arange(space.n)[:, None]))
+            # Ready-made NumPy scalars, in an array of objects so that a batch is one lookup.
+            self._options = np.fromiter(self.leaves[0].decode(np.arange(space.n)[:, None]), object)
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         """One action of the space for each row, sharing no memory with `actions`."""
         if (options := self._options) is not None:
-            return [options[index] for (index,) in actions.tolist()]
+            return options.take(actions.ravel()).tolist()
         if not self._nested:
             return list(self.leaves[0].decode(actions))
         batches = [leaf.decode(actions[:, self.columns[leaf]]) for leaf in self.leaves]
