@@ -37,6 +37,7 @@ class Side(contextlib.ExitStack):
     def __init__(self, module: str, python: str) -> None:
         super().__init__()
         self.module, variables = module, dict(os.environ)
+        variables.pop("GOMP_SPINCOUNT", None)  # importing zoo_core set it, and the peers keep their own defaults
         if module == "rllib":
             variables |= closed_variables(self.enter_context(cluster_folder()), secrets.token_hex(32))
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parent}

@@ -7,6 +7,9 @@ from zoo_core.lazy import lazy_names
 
 # ONNX Runtime reads this when it is imported, and workers inherit it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# PyTorch's threads otherwise spin for milliseconds after each call, on the cores that the environments' workers need.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 if TYPE_CHECKING:
     from zoo_core.runs.agent import Agent, load_policy
