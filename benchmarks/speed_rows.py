@@ -112,7 +112,7 @@ def pong(target: float | None, factory: str) -> Row:
 
 
 ROWS = {
-    "ppo-default": ppo("CartPole-v1", 1, 2048, 64, 10, 4, 8),
+    "ppo-default": ppo("CartPole-v1", 1, 2048, 64, 10, 10, 8),
     "ppo-batched": ppo("CartPole-v1", 8, 128, 256, 4, 30, 4.5),
     # EnvPool's C++ CartPole on our side only, so this is not the same environment code.
     "ppo-batched-envpool": ppo("CartPole-v1", 8, 128, 256, 4, 30, None, settings={"env_factory": "envpool"}),
@@ -146,8 +146,8 @@ ROWS = {
         {"n_steps": 5, "use_rms_prop": False},
         copies=8,
     ),
-    "dqn": dqn(64, 32, 4, 1, 13_056, 7),
-    "dqn-per": dqn(64, 32, 4, 1, 13_056, 5, extensions=True),
+    "dqn": dqn(64, 32, 4, 1, 32_256, 7),
+    "dqn-per": dqn(64, 32, 4, 1, 32_256, 5, extensions=True),
     "dqn-wide": dqn(256, 64, 256, 128, 3_840, 2.5),
     "sac": Row(
         "sac",
