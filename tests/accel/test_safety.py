@@ -10,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from zoo_core.accel import Accelerator, FlatParameters, trace
+from zoo_core.accel import Accelerator, FlatParameters
+from zoo_core.accel.capture import trace
+from zoo_core.accel.capture.traced import MAX_TRACES
 from zoo_core.accel.operators import RULES
-from zoo_core.accel.traced import MAX_TRACES
 
 X = np.array([[1, -2], [3, 4]], np.float32)
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo_core.accel.capture.structure import builder, flatten
 from zoo_core.accel.flat import FlatParameters
-from zoo_core.accel.structure import builder, flatten
 from zoo_core.api import InputError
 
 

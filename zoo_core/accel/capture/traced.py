@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core.accel.capture.recording import HeavyLayerWatcher, Untraceable
+from zoo_core.accel.capture.shortcut import MISS, no_shortcut
+from zoo_core.accel.capture.structure import flatten
+from zoo_core.accel.capture.trace import Trace
 from zoo_core.accel.eager import EagerFunction, to_numpy
-from zoo_core.accel.recording import HeavyLayerWatcher, Untraceable
-from zoo_core.accel.shortcut import MISS, no_shortcut
-from zoo_core.accel.structure import flatten
-from zoo_core.accel.trace import Trace
 
 MAX_TRACES = 32
 _CALLS_FOR_A_SHORTCUT = 4

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core.accel.capture.lowering import Lowering
+from zoo_core.accel.capture.recording import Recording, Untraceable, tensors_in
 from zoo_core.accel.eager import EagerFunction, to_numpy
-from zoo_core.accel.lowering import Lowering
-from zoo_core.accel.recording import Recording, Untraceable, tensors_in
 from zoo_core.accel.runtime import Program, aligned_empty
 
 _TOLERANCE = 1e-4

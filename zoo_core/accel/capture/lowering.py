@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo_core.accel.capture.recording import READS_A_TENSOR, Place, Untraceable, is_literal, tensors_in
 from zoo_core.accel.eager import to_numpy
 from zoo_core.accel.graph import Graph, Value
 from zoo_core.accel.operators import RULES, take
-from zoo_core.accel.recording import READS_A_TENSOR, Place, Untraceable, is_literal, tensors_in
 from zoo_core.accel.runtime import aligned_empty
 
 _READS = ("_local_scalar_dense", "is_nonzero", "equal", "allclose")

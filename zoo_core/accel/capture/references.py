@@ -63,7 +63,7 @@ def _worth_opening(item: Any) -> bool:
     # The function's owner usually holds its traces too, and they change for reasons of their own.
     # A numba kernel leads to hundreds of the compiler's own settings, each of which would be tested on every call.
     # Some C types, such as Box2D's, have no module.
-    return not str(getattr(type(item), "__module__", "")).startswith((f"{__package__}.", "numba."))
+    return not str(getattr(type(item), "__module__", "")).startswith(("zoo_core.accel.", "numba."))
 
 
 def _references(owner: Any) -> Iterator[tuple[Any, Any, Any]]:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from zoo_core.accel.checking import check_each_operator, close
+from zoo_core.accel.capture.checking import check_each_operator, close
+from zoo_core.accel.capture.guards import Guard
+from zoo_core.accel.capture.lowering import Lowering
+from zoo_core.accel.capture.recording import Recording, Untraceable
+from zoo_core.accel.capture.shortcut import shortcut
+from zoo_core.accel.capture.structure import copier, flatten
 from zoo_core.accel.eager import EagerFunction, Outcome, to_numpy
 from zoo_core.accel.graph import Value
-from zoo_core.accel.guards import Guard
-from zoo_core.accel.lowering import Lowering
-from zoo_core.accel.recording import Recording, Untraceable
 from zoo_core.accel.runtime import Program, aligned_empty
-from zoo_core.accel.shortcut import shortcut
-from zoo_core.accel.structure import copier, flatten
 
 
 class Trace:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from zoo_core.accel.capture.references import PLAIN_TYPES, Link, explore, names_in
 from zoo_core.accel.flat import FlatParameters
-from zoo_core.accel.references import PLAIN_TYPES, Link, explore, names_in
 
 _MODELESS = (nn.Linear, nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.Identity, nn.ReLU, nn.Tanh, nn.Flatten)
 

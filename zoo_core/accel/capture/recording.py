@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from zoo_core.accel.capture.structure import flatten
 from zoo_core.accel.eager import EagerFunction, Outcome
-from zoo_core.accel.structure import flatten
 
 _FASTER_IN_PYTORCH = {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}
 _FASTER_IN_PYTORCH |= {"lstm", "gru", "rnn_tanh", "rnn_relu"}
