@@ -17,7 +17,7 @@ import zoo_core
 from zoo_core.api import Observer
 from zoo_core.experiments import run_experiment
 from zoo_core.experiments.random_play import measure_random_play
-from zoo_core.runs.saved_policy import SavedPolicy, open_policy
+from zoo_core.inference.saved_policy import SavedPolicy, open_policy
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "multi_agent"
 FORAGING = "zoo_es.foraging:Foraging"

@@ -22,7 +22,7 @@ def checkpoint_cost(algorithm: str, env: str, steps: int, **config: object) -> d
     """A run writes one checkpoint at its end, and one every few minutes before that."""
     import zoo_core
     from zoo_core.api import Observer
-    from zoo_core.runs.loop import CHECKPOINT_SECONDS
+    from zoo_core.training.loop import CHECKPOINT_SECONDS
 
     times = {}
 

@@ -11,7 +11,7 @@ import psutil
 from zoo_core.api import ActionLayout, ObservationLayout, Part, Rollout, Spaces
 from zoo_core.experience import Replay, ReplayConfig
 from zoo_core.experience.collector import empty_rollout
-from zoo_core.runs.checkpoints import write_state
+from zoo_core.storage.checkpoints import write_state
 
 CAPACITY, ROWS, EPISODE_STEPS = 100_000, 8, 100
 SPACES = Spaces(ObservationLayout((Part("screen", (4, 84, 84), "uint8"),), frames=4), ActionLayout((6,)))

@@ -8,7 +8,7 @@ import torch
 from speed_rows import Row
 
 from zoo_core.envs.gymnasium_factory import GymnasiumFactory
-from zoo_core.runs.worker_count import usable_cores
+from zoo_core.training.planning.worker_count import usable_cores
 
 _SECONDS = 1.0
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import zoo_core
 from zoo_core.registry.discovery import installed
-from zoo_core.runs.algorithms import Algorithm
+from zoo_core.settings.algorithms import Algorithm
 
 VECTOR = spaces.Box(-1, 1, (3,))
 CHOICE = spaces.Discrete(3, start=-1)

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="r
 BUILT_IN = sorted(e.spec.name for e in installed().entries("algorithm") if e.distribution == "zoo-core")
 TRAIN_ALL = """
 import json, sys, zoo_core
-from zoo_core.runs.algorithms import Algorithm
+from zoo_core.settings.algorithms import Algorithm
 assert zoo_core.__file__.startswith(sys.prefix), zoo_core.__file__
 found = {}
 for name in sys.argv[1:]:

@@ -16,8 +16,8 @@ from zoo_core.cli.app import app
 from zoo_core.experiments.spec import Outline
 from zoo_core.registry import references
 from zoo_core.registry.discovery import KINDS, installed
-from zoo_core.runs.roster import AgentEntry, BodyEntry, EnvEntry, Roster
-from zoo_core.runs.settings import RunSettings
+from zoo_core.settings.roster import AgentEntry, BodyEntry, EnvEntry, Roster
+from zoo_core.settings.run import RunSettings
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("public_api.txt")

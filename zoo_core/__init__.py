@@ -12,13 +12,13 @@ if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 if TYPE_CHECKING:
-    from zoo_core.runs.agent import Agent, load_policy
-    from zoo_core.runs.evaluation import Evaluation
-    from zoo_core.runs.exporting import Export, export
-    from zoo_core.runs.launch import resume, train
-    from zoo_core.runs.monitor import RunResult
-    from zoo_core.runs.playing import evaluate
-    from zoo_core.runs.signals import Interrupted
+    from zoo_core.inference.agent import Agent, load_policy
+    from zoo_core.inference.evaluation import Evaluation
+    from zoo_core.inference.export.onnx_model import Export, export
+    from zoo_core.inference.playing import evaluate
+    from zoo_core.training.launch import resume, train
+    from zoo_core.training.monitoring.monitor import RunResult
+    from zoo_core.training.signals import Interrupted
 
 __all__ = [
     "Agent",
@@ -34,15 +34,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Agent": "runs.agent",
-    "Evaluation": "runs.evaluation",
-    "Export": "runs.exporting",
-    "Interrupted": "runs.signals",
-    "RunResult": "runs.monitor",
-    "evaluate": "runs.playing",
-    "export": "runs.exporting",
-    "load_policy": "runs.agent",
-    "resume": "runs.launch",
-    "train": "runs.launch",
+    "Agent": "inference.agent",
+    "Evaluation": "inference.evaluation",
+    "Export": "inference.export.onnx_model",
+    "Interrupted": "training.signals",
+    "RunResult": "training.monitoring.monitor",
+    "evaluate": "inference.playing",
+    "export": "inference.export.onnx_model",
+    "load_policy": "inference.agent",
+    "resume": "training.launch",
+    "train": "training.launch",
 }
 __getattr__ = lazy_names(__name__, _HOMES)

@@ -65,13 +65,13 @@ def zoo_env_factories() -> list[EnvFactorySpec]:
         EnvFactorySpec(
             name="envpool",
             summary="EnvPool's C++ versions of Gymnasium's own environments; a resume begins new episodes",
-            target="zoo_core.envs.envpool:EnvPoolFactory",
+            target="zoo_core.envs.batched.envpool:EnvPoolFactory",
         ),
         EnvFactorySpec(
             name="ale",
             summary="ale-py's own batch of Atari games; a resume begins new episodes",
-            target="zoo_core.envs.ale:AleFactory",
-            rule="zoo_core.envs.ale:suits",
+            target="zoo_core.envs.batched.ale:AleFactory",
+            rule="zoo_core.envs.batched.ale:suits",
         ),
     ]
 
@@ -108,7 +108,7 @@ def zoo_observers() -> list[ObserverSpec]:
         ObserverSpec(
             name="tensorboard",
             summary="Curves and hyperparameters for TensorBoard",
-            target="zoo_core.runs.tensorboard:TensorBoard",
+            target="zoo_core.training.monitoring.tensorboard:TensorBoard",
             default=True,
         ),
     ]

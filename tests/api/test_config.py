@@ -2,7 +2,7 @@ import pytest
 
 from zoo_core.api import InputError, NetworkConfig
 from zoo_core.registry.text import format_call, parse_assignments, parse_call, parse_value, split_commas
-from zoo_core.runs.settings import RunSettings
+from zoo_core.settings.run import RunSettings
 from zoo_pg.config import PPOConfig
 
 

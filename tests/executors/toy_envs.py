@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api import EnvRequest
+from zoo_core.envs.batched.rows import step_arrays
 from zoo_core.envs.gymnasium_factory import GymnasiumFactory
-from zoo_core.envs.rows import step_arrays
 from zoo_core.envs.source import Source
 
 

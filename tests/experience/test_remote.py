@@ -10,7 +10,7 @@ from numpy.testing import assert_equal
 from executors.toy_envs import Walk, breakable, source_of
 from zoo_core.accel import Accelerator, FlatParameters
 from zoo_core.api import ActorCriticConfig, InputError
-from zoo_core.envs.envpool import EnvPoolFactory
+from zoo_core.envs.batched.envpool import EnvPoolFactory
 from zoo_core.executors.inline import InlineExecutor
 from zoo_core.executors.process import ProcessExecutor
 from zoo_core.experience.collector import LocalCollector

@@ -14,7 +14,7 @@ from zoo_core.experiments.progress import Progress
 from zoo_core.experiments.spec import load_spec
 from zoo_core.experiments.worker import Job, Worker
 from zoo_core.registry import references
-from zoo_core.runs.policy_file import read_policy
+from zoo_core.storage.policy_file import read_policy
 
 
 def results(folder):

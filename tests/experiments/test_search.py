@@ -4,7 +4,7 @@ import pytest
 
 import zoo_core
 from zoo_core.experiments import run_experiment, worker
-from zoo_core.runs import loop
+from zoo_core.training import loop
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import contextlib
 import pytest
 
 from zoo_core.registry import references
-from zoo_core.runs.context import RunContext
-from zoo_core.runs.plan import make_plan
-from zoo_core.runs.settings import RunSettings
+from zoo_core.settings.run import RunSettings
+from zoo_core.training.context import RunContext
+from zoo_core.training.planning.plan import make_plan
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import torch
 from actor_critic_worlds import Faulty, Uneven, naive_loss
 from zoo_core.api import RunError
 from zoo_core.experience import LocalCollector
-from zoo_core.runs import placement
-from zoo_core.runs.plan import make_plan
-from zoo_core.runs.settings import RunSettings
+from zoo_core.settings.run import RunSettings
+from zoo_core.training.planning import placement
+from zoo_core.training.planning.plan import make_plan
 
 RAW = {"normalize_returns": False, "learning_rate": 0.01, "entropy_coefficient": 0.1}
 

@@ -6,8 +6,8 @@ from safetensors.numpy import load_file
 
 import zoo_core
 from actor_critic_worlds import Cue, Uneven
-from zoo_core.runs.algorithms import Algorithm
-from zoo_core.runs.presets import shipped_presets
+from zoo_core.settings.algorithms import Algorithm
+from zoo_core.settings.presets import shipped_presets
 
 QUIET = {"tensorboard": False, "workers": 1, "threads": 1}
 SMALL = {"hidden": [8], "recurrent_size": 8, "num_envs": 2, "rollout_steps": 7}

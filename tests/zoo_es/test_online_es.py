@@ -7,10 +7,10 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import zoo_core
 from zoo_core.experiments.random_play import measure_random_play
-from zoo_core.runs.context import RunContext
-from zoo_core.runs.plan import make_plan
-from zoo_core.runs.saved_policy import SavedPolicy, open_policy
-from zoo_core.runs.settings import RunSettings
+from zoo_core.inference.saved_policy import SavedPolicy, open_policy
+from zoo_core.settings.run import RunSettings
+from zoo_core.training.context import RunContext
+from zoo_core.training.planning.plan import make_plan
 from zoo_es.config import OnlineESConfig
 from zoo_es.foraging import Foraging
 from zoo_es.ledger import Ledger, top_weights

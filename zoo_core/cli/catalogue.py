@@ -13,8 +13,8 @@ from zoo_core.api.errors import unknown
 from zoo_core.cli.console import Debug, Json, command, table
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
-from zoo_core.runs.algorithms import Algorithm
-from zoo_core.runs.settings import plain
+from zoo_core.settings.algorithms import Algorithm
+from zoo_core.settings.run import plain
 
 _SECTIONS = {
     "algorithms": "algorithm",
@@ -70,7 +70,7 @@ def describe(
             spec, facts = installed().find("preprocessor", name).spec, {}
             settings = describe_settings(references.load(spec.target))
         else:
-            from zoo_core.runs.presets import shipped_presets
+            from zoo_core.settings.presets import shipped_presets
 
             algorithm = Algorithm.find(name)
             spec, settings = algorithm.spec, describe_settings(algorithm.config_class)

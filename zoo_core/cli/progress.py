@@ -9,7 +9,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from zoo_core.runs.monitor import Monitor, RunResult
+from zoo_core.training.monitoring.monitor import Monitor, RunResult
 
 _LINE_SECONDS = 10.0
 

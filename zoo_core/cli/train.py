@@ -8,9 +8,9 @@ import typer
 
 from zoo_core.cli.console import Debug, Json, Output, TrustCode, command, typed_path
 from zoo_core.registry.text import parse_assignments
-from zoo_core.runs.monitor import Monitor, RunResult
-from zoo_core.runs.settings import RunSettings
-from zoo_core.runs.signals import Interrupted
+from zoo_core.settings.run import RunSettings
+from zoo_core.training.monitoring.monitor import Monitor, RunResult
+from zoo_core.training.signals import Interrupted
 
 # Numbers arrive as text and are converted by their setting's type, so that 1e6 and 1_000_000 work.
 Text = str | None
@@ -72,7 +72,7 @@ def train(
         for key, flag in (("config", "--set"), ("env_args", "--env-arg"), ("eval_env_args", "--eval-env-arg")):
             values[key] = parse_assignments(values.get(key, ()), flag)
         settings = RunSettings.parse({**values, "accel": not no_accel, "tensorboard": not no_tensorboard})
-        from zoo_core.runs.launch import start_run
+        from zoo_core.training.launch import start_run
 
         _watch(lambda monitor: start_run(settings, out, monitor), output)
 
@@ -96,7 +96,7 @@ def resume(
     """Carry on a run from its latest checkpoint."""
     changes = {key: value for key, value in locals().items() if key in RunSettings.model_fields and value is not None}
     with command(as_json, debug) as output:
-        from zoo_core.runs.launch import resume_run
+        from zoo_core.training.launch import resume_run
 
         _watch(lambda monitor: resume_run(run_dir, changes | {"out": out}, trust_code, monitor), output)
 

@@ -1,1 +1,1 @@
-"""Environment factories, the encoding of spaces, and stepping in batches."""
+"""Environment factories, and the encoding of their spaces."""

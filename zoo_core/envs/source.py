@@ -12,11 +12,11 @@ import numpy as np
 
 from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, Spaces, VectorEnv
 from zoo_core.envs.actions import ActionCodec
-from zoo_core.envs.copies import Copy
+from zoo_core.envs.batched.copies import Copy
+from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.spaces import leaves
-from zoo_core.envs.vector import LocalVectorEnv
 from zoo_core.envs.wrappers import MASK, layers, prepare
 
 _TIMED_STEPS = 20

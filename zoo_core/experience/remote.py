@@ -12,7 +12,7 @@ import torch
 
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvSource, Executor, InputError, Policy, Rollout
-from zoo_core.envs.shares import split_rows
+from zoo_core.envs.batched.shares import split_rows
 from zoo_core.experience.collector import empty_rollout, fill_rollout
 
 # What a step began with is nearly always what the step before led to, so only the exceptions travel.

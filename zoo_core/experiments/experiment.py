@@ -20,8 +20,8 @@ from zoo_core.experiments.progress import Progress
 from zoo_core.experiments.reporting import ReportResult, require_extra, write_report
 from zoo_core.experiments.runner import Failure, Runner
 from zoo_core.experiments.spec import Spec, load_spec
-from zoo_core.runs.files import FORMAT_VERSION, PARTIAL_SUFFIX, check_format
-from zoo_core.runs.folder import RunFolder
+from zoo_core.storage.files import FORMAT_VERSION, PARTIAL_SUFFIX, check_format
+from zoo_core.storage.folder import RunFolder
 
 _log = logging.getLogger("zoo")
 _MOST_DIFFERENCES = 5

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api import InputError, RunError
-from zoo_core.runs.files import atomic_write
+from zoo_core.storage.files import atomic_write
 
 EXPERIMENT = "experiment.json"
 TRIAL = "trial.json"

@@ -13,12 +13,12 @@ from zoo_core.experiments.naming import describe, folder_name, task_name
 from zoo_core.experiments.random_play import RandomPlay
 from zoo_core.experiments.spec import Entry, Spec, layered, nested
 from zoo_core.registry import references
-from zoo_core.runs.algorithms import Algorithm, MisfitError
-from zoo_core.runs.league.plan import plan_league
-from zoo_core.runs.observers import Observers
-from zoo_core.runs.plan import make_plan
-from zoo_core.runs.policy_file import read_policy
-from zoo_core.runs.settings import RunSettings, plain
+from zoo_core.settings.algorithms import Algorithm, MisfitError
+from zoo_core.settings.run import RunSettings, plain
+from zoo_core.storage.policy_file import read_policy
+from zoo_core.training.monitoring.observers import Observers
+from zoo_core.training.planning.league import plan_league
+from zoo_core.training.planning.plan import make_plan
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
 
-from zoo_core.runs.folder import RunFolder
+from zoo_core.storage.folder import RunFolder
 
 _TAIL_BYTES = 8192
 _TELLING_SHARE = 0.03

@@ -11,7 +11,7 @@ import numpy as np
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.actions import random_actions
 from zoo_core.envs.source import Source
-from zoo_core.runs.settings import read_arguments
+from zoo_core.settings.run import read_arguments
 
 _log = logging.getLogger("zoo")
 MOST_EPISODES = 100

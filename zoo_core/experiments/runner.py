@@ -19,8 +19,8 @@ from zoo_core.experiments.progress import Progress
 from zoo_core.experiments.spec import Parallel
 from zoo_core.experiments.worker import ATTEMPTS, Job, Outcome, Worker
 from zoo_core.registry import references
-from zoo_core.runs.signals import Interrupted
-from zoo_core.runs.worker_count import usable_cores
+from zoo_core.training.planning.worker_count import usable_cores
+from zoo_core.training.signals import Interrupted
 
 _log = logging.getLogger("zoo")
 

@@ -27,8 +27,8 @@ from zoo_core.experiments.planning import PlannedTrial, Planner
 from zoo_core.experiments.runner import Runner
 from zoo_core.experiments.spec import Range, Search
 from zoo_core.experiments.worker import Job
-from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.settings import plain
+from zoo_core.settings.run import plain
+from zoo_core.storage.folder import RunFolder
 
 _log = logging.getLogger("zoo")
 _FEWEST_TO_PRUNE = 3

@@ -16,13 +16,13 @@ from zoo_core.api.errors import blaming, unknown
 from zoo_core.experiments.naming import flatten
 from zoo_core.experiments.suites import find_suite
 from zoo_core.registry.discovery import installed
-from zoo_core.runs.documents import read_document
-from zoo_core.runs.files import check_format
-from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.roster import RANDOM, Roster
-from zoo_core.runs.settings import RunSettings, gather_roster, plain
-from zoo_core.runs.trust import check_saved
-from zoo_core.runs.urls import Url, is_url
+from zoo_core.settings.documents import read_document
+from zoo_core.settings.roster import RANDOM, Roster
+from zoo_core.settings.run import RunSettings, gather_roster, plain
+from zoo_core.settings.urls import Url, is_url
+from zoo_core.storage.files import check_format
+from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.trust import check_saved
 
 MAX_RUNS = 10_000
 TABLES = ("config", "env_args", "eval_env_args")

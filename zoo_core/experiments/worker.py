@@ -17,10 +17,10 @@ from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import read_evaluations
 from zoo_core.experiments.naming import folder_name
 from zoo_core.experiments.planning import PlannedTrial
-from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.launch import resume_run, start_run
-from zoo_core.runs.monitor import Monitor, RunResult
-from zoo_core.runs.signals import Interrupted
+from zoo_core.storage.folder import RunFolder
+from zoo_core.training.launch import resume_run, start_run
+from zoo_core.training.monitoring.monitor import Monitor, RunResult
+from zoo_core.training.signals import Interrupted
 
 ATTEMPTS = 2
 """An executor repeats the call of a worker that died. A run that kills this many has failed."""

@@ -9,7 +9,7 @@ from zoo_core.registry import references
 from zoo_core.registry.discovery import KINDS, installed
 from zoo_core.registry.text import parse_call
 from zoo_core.testing.case import Case, case
-from zoo_core.testing.declarations import manifest, targets
+from zoo_core.testing.checks.declarations import manifest, targets
 
 _BASES = {
     "algorithm": AlgorithmSpec,
@@ -34,7 +34,7 @@ def cases(piece: Any, *, seed: int = 0, env: Any = None, env_args: Mapping[str, 
     found.append(case(targets, kind, references.find(kind, name)))
 
     # These load PyTorch, which `zoo new-plugin` and a mistyped name should not wait for.
-    from zoo_core.testing import algorithms, executors, sources
+    from zoo_core.testing.checks import algorithms, executors, sources
 
     if kind == "algorithm":
         found += algorithms.cases(name, seed)
@@ -55,7 +55,7 @@ def env_cases(
     preprocess: Sequence[Any] | None = None,
 ) -> list[Case]:
     """The checks for an environment, which is named as for `zoo train`."""
-    from zoo_core.testing import diagnosis
+    from zoo_core.testing.checks import diagnosis
 
     _check_seed(seed)
     return diagnosis.cases(env, env_args or {}, preprocess, seed)

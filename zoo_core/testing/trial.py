@@ -11,18 +11,18 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api import AlgorithmSpec, Policy, Report
-from zoo_core.runs.algorithms import Algorithm
-from zoo_core.runs.checkpoints import read_state, write_state
-from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.learner import Learner
-from zoo_core.runs.loop import Run
-from zoo_core.runs.monitor import Monitor
-from zoo_core.runs.plan import make_plan
-from zoo_core.runs.presets import Preset, shipped_presets
-from zoo_core.runs.settings import RunSettings
+from zoo_core.settings.algorithms import Algorithm
+from zoo_core.settings.presets import Preset, shipped_presets
+from zoo_core.settings.run import RunSettings
+from zoo_core.storage.checkpoints import read_state, write_state
+from zoo_core.storage.folder import RunFolder
 from zoo_core.testing.audit import Ledger
 from zoo_core.testing.case import Breach
 from zoo_core.testing.probes import GAMMA
+from zoo_core.training.learner import Learner
+from zoo_core.training.loop import Run
+from zoo_core.training.monitoring.monitor import Monitor
+from zoo_core.training.planning.plan import make_plan
 
 PRESET = "check"
 _STEPS = 50_000

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api.seeding import derive_seed
-from zoo_core.envs.copies import load_layers, save_layers
+from zoo_core.envs.batched.copies import load_layers, save_layers
 from zoo_core.envs.worlds.bodies import Body, Seat
 from zoo_core.envs.worlds.pettingzoo import News, World
 from zoo_core.envs.worlds.random_agents import RandomAgent, set_action

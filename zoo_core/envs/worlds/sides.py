@@ -10,8 +10,8 @@ import numpy as np
 
 from zoo_core.api import LEARNING_BOUNDARY, Episode, Preprocessor, RunError
 from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.batched.rows import EncodedRows, info_values
 from zoo_core.envs.observations import ObservationCodec
-from zoo_core.envs.rows import EncodedRows, info_values
 from zoo_core.envs.worlds.bodies import Body
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api import Episode, RunError, VectorEnv
-from zoo_core.envs.copies import warn_of_lost
-from zoo_core.envs.rows import step_arrays
+from zoo_core.envs.batched.copies import warn_of_lost
+from zoo_core.envs.batched.rows import step_arrays
 from zoo_core.envs.worlds.copies import WorldCopy
 
 MOST_STEPS_WITHOUT_A_TURN = 100_000

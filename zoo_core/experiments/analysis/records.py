@@ -12,9 +12,9 @@ import numpy as np
 from zoo_core.api import InputError
 from zoo_core.experiments import layout
 from zoo_core.experiments.naming import task_name
-from zoo_core.runs.files import check_format
-from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.roster import EnvEntry
+from zoo_core.settings.roster import EnvEntry
+from zoo_core.storage.files import check_format
+from zoo_core.storage.folder import RunFolder
 
 _METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time")
 _OF_A_BODY = ("episodes", "every", "with", "in")

@@ -12,9 +12,9 @@ from zoo_core.api import EnvRequest, ZooError
 from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import Findings, Record
 from zoo_core.experiments.analysis.trials import grouped
-from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.settings import read_arguments
-from zoo_core.runs.trust import check_saved
+from zoo_core.settings.run import read_arguments
+from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.trust import check_saved
 
 if TYPE_CHECKING:
     from zoo_core.envs.source import Source
@@ -67,7 +67,7 @@ def random_returns(found: Findings, trust_code: bool) -> dict[str, float | None]
 
 def _source(run: Record, trust_code: bool) -> "Source":
     from zoo_core.preprocessors.choice import build_chain
-    from zoo_core.runs.examining import open_source
+    from zoo_core.settings.examining import open_source
 
     needed = {key: run.settings[key] for key in ("env", "env_args", "eval_env_args", "env_factory", "preprocess")}
     check_saved(needed, run.directory, trust_code or not RunFolder(run.directory).downloaded.exists())

@@ -1,0 +1,1 @@
+"""Copies of an environment stepped as one batch: in this process, in workers or by a native library."""

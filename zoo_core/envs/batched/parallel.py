@@ -1,0 +1,173 @@
+"""Steps shares of the copies side by side: one in the driver and the others in workers."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zoo_core.api import Episode, Executor, Published, Spaces, VectorEnv
+from zoo_core.envs.batched.rows import step_arrays
+from zoo_core.envs.batched.shares import EpisodeNumbers, begin_after, lost_state, split_rows, warn_cut_off
+from zoo_core.envs.source import Source
+from zoo_core.executors.process import ProcessExecutor
+
+_CACHE_LINE = 64
+
+
+class ParallelVectorEnv(VectorEnv):
+    """Gives the results of `source.open(range(copies))`, bit for bit, whatever the number of workers.
+
+    The driver counts as one of the `workers`, unless the executor has a deadline: nothing could hold the driver to
+    that. Results travel in shared memory where the executor has it, and in messages elsewhere.
+    """
+
+    def __init__(self, source: Source, copies: int, executor: Executor, workers: int) -> None:
+        self.spaces = source.spaces
+        self.copies = self.rows = copies
+        self.masks = self.successor_masks = None
+        self._arrays = _all_arrays(self.spaces, copies)
+        memory = None
+        if isinstance(executor, ProcessExecutor):
+            memory = executor.share(sum(_padded(array.nbytes) for array in self._arrays.values()))
+            blank, self._arrays = self._arrays, _laid_out(self._arrays, memory.get())
+            for name, array in blank.items():
+                self._arrays[name][...] = array
+        self._actions = self._arrays.pop("actions")
+        for name, array in self._arrays.items():
+            setattr(self, name, array)
+        self._shared = memory is not None
+        self._numbers = EpisodeNumbers(copies)
+        self._shares = split_rows(copies, workers)
+        self._flagged: list[slice] = []
+        self._own: VectorEnv | None = None
+        self._own_rows = self._shares.pop(0) if executor.deadline is None else slice(0, 0)
+        with contextlib.ExitStack() as opened:
+            if self._own_rows.stop:
+                self._own = _open(source, self._own_rows, self._arrays)
+                opened.callback(self._own.close)
+            builders = [partial(_Share, source, copies, rows, memory) for rows in self._shares]
+            self._workers = executor.start(builders, seed=source.seed)
+            opened.callback(self._workers.close)
+            self._opened = opened.pop_all()
+
+    def reset(self) -> None:
+        self._everywhere("reset", lambda rows: self._numbers.current[rows].tolist(), begin_after)
+        self._numbers.current += 1
+
+    def step(self, actions: np.ndarray) -> list[Episode]:
+        self._actions[...] = actions
+        while self._flagged:  # a share clears only the flags that it has set itself
+            rows = self._flagged.pop()
+            self.truncated[rows] = self.resets[rows] = False
+        for index, rows in enumerate(self._shares):
+            self._workers.send(index, "step", None if self._shared else actions[rows])
+        episodes = []
+        if self._own is not None and (finished := self._own.step(actions[self._own_rows])):
+            episodes = self._numbers.finished(finished, 0)
+        for index, rows in enumerate(self._shares):
+            if (finished := self._receive(index)) is None:
+                self._cut_off(index)
+            elif finished:
+                episodes += self._numbers.finished(finished, rows.start)
+        return episodes
+
+    def state_dict(self) -> dict[str, Any]:
+        states = [] if self._own is None else self._own.state_dict()["copies"]
+        for rows, share in zip(self._shares, self._workers.map("state"), strict=True):
+            states += share or [lost_state(number) for number in self._numbers.current[rows].tolist()]
+        return {"copies": states}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._everywhere(
+            "load", lambda rows: {"copies": state["copies"][rows]}, lambda env, part: env.load_state_dict(part)
+        )
+        self._numbers.restored(state["copies"], self.resets)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _everywhere(
+        self, method: str, argument: Callable[[slice], Any], here: Callable[[VectorEnv, Any], None]
+    ) -> None:
+        for index, rows in enumerate(self._shares):
+            self._workers.send(index, method, argument(rows))
+        if self._own is not None:
+            here(self._own, argument(self._own_rows))
+        for index in range(len(self._shares)):
+            self._receive(index)
+
+    def _receive(self, index: int) -> Any:
+        result, arrays = self._workers.receive(index)[1]
+        for name, values in arrays.items():
+            self._arrays[name][self._shares[index]] = values
+        return result
+
+    def _cut_off(self, index: int) -> None:
+        """End a replaced worker's episodes at their last observations, and begin new ones."""
+        rows = self._shares[index]
+        warn_cut_off(rows)
+        last = self.observations[rows].copy(), None if self.masks is None else self.masks[rows].copy()
+        self._workers.send(index, "reset", self._numbers.current[rows].tolist())
+        self._receive(index)
+        self._numbers.current[rows] += 1
+        self.successors[rows] = last[0]
+        if self.successor_masks is not None:
+            self.successor_masks[rows] = last[1]
+        self.truncated[rows] = self.resets[rows] = True
+        self._flagged.append(rows)
+
+
+class _Share:
+    """A worker's copies. A replacement is not `started`, and answers None until it has been reset."""
+
+    def __init__(self, source: Source, copies: int, rows: slice, memory: Published | None) -> None:
+        arrays = _all_arrays(source.spaces, copies)
+        if memory is not None:
+            arrays = _laid_out(arrays, memory.get())
+        self._actions = arrays.pop("actions")[rows]
+        self._env = _open(source, rows, arrays)
+        self._sent = {} if memory is not None else {name: array[rows] for name, array in arrays.items()}
+        self._started = False
+
+    def reset(self, episodes: Sequence[int]) -> Any:
+        begin_after(self._env, episodes)
+        self._started = True
+        return None, self._sent
+
+    def load(self, state: Mapping[str, Any]) -> Any:
+        self._env.load_state_dict(state)
+        self._started = True
+        return None, self._sent
+
+    def step(self, actions: np.ndarray | None) -> Any:
+        if not self._started:
+            return None, {}
+        return self._env.step(self._actions if actions is None else actions), self._sent
+
+    def state(self) -> list[dict[str, Any]] | None:
+        return self._env.state_dict()["copies"] if self._started else None
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def _open(source: Source, rows: slice, arrays: Mapping[str, np.ndarray]) -> VectorEnv:
+    return source.open(range(rows.start, rows.stop), arrays={name: array[rows] for name, array in arrays.items()})
+
+
+def _all_arrays(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
+    return step_arrays(spaces, rows) | {"actions": np.zeros((rows, spaces.action.width), spaces.action.dtype)}
+
+
+def _laid_out(like: Mapping[str, np.ndarray], memory: np.ndarray) -> dict[str, np.ndarray]:
+    arrays, start = {}, 0
+    for name, array in like.items():
+        arrays[name] = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        start += _padded(array.nbytes)
+    return arrays
+
+
+def _padded(size: int) -> int:
+    return -(-size // _CACHE_LINE) * _CACHE_LINE

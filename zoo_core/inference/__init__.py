@@ -1,0 +1,1 @@
+"""Using a policy: acting, evaluating, exporting and rendering."""

@@ -1,0 +1,57 @@
+"""Policies as part of another learner's environment."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo_core.accel import Accelerator
+from zoo_core.api import Policy, Stateful
+from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.training.planning.plan import Plan
+
+SNAPSHOTS = 16
+LATEST_SHARE = 0.5
+
+
+class PolicyPlayer:
+    """Its weights are replaced in place, between a trainer's steps, so that one trace serves."""
+
+    def __init__(self, policy: Policy, accel: Accelerator) -> None:
+        self.policy, self.state_size = policy.eval(), policy.state_size
+        self._act = accel.function(policy)
+
+    @classmethod
+    def untrained(cls, plan: Plan) -> "PolicyPlayer":
+        with separate_globals(derive_seed(plan.settings.seed, "player")):
+            policy = plan.algorithm.build_policy(plan.config, plan.source.spaces)
+        return cls(policy, Accelerator(enabled=plan.settings.accel))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PolicyPlayer":
+        return self  # an inline worker copies what it is handed, but must see new weights
+
+    def act(
+        self, observations: np.ndarray, masks: np.ndarray | None, state: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        noise = None if rng is None else self.policy.draw_noise(rng, 1, len(observations))[0]
+        return self._act(observations, masks, state, noise)
+
+
+class SelfPlay(Stateful):
+    """The opponent in a turn-based game: now the policy as it stands, now one of its earlier snapshots."""
+
+    saved = ("_snapshots", "_next_step", "_rng")
+
+    def __init__(self, plan: Plan) -> None:
+        self.rival = PolicyPlayer.untrained(plan)
+        self._rng = np.random.default_rng([plan.settings.seed, derive_seed("self-play")])
+        self._snapshots: list[dict[str, Any]] = []
+        self._next_step = 0
+
+    def choose_rival(self, latest: Policy, steps: int, total_steps: int) -> None:
+        weights = latest.state_dict()
+        if steps >= self._next_step:
+            self._snapshots = [*self._snapshots[1 - SNAPSHOTS :], {k: v.cpu().clone() for k, v in weights.items()}]
+            self._next_step = steps + -(-total_steps // SNAPSHOTS)
+        if self._rng.random() >= LATEST_SHARE:
+            weights = self._snapshots[self._rng.integers(len(self._snapshots))]
+        self.rival.policy.load_state_dict(weights)

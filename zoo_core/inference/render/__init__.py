@@ -1,0 +1,1 @@
+"""Showing a policy in a video or a window."""

@@ -1,1 +1,0 @@
-"""Runs with several agents or several environments."""

@@ -1,0 +1,65 @@
+"""Tuned settings for an algorithm and an environment, shipped as data in the plugin or kept in a user's file."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from zoo_core.api import AlgorithmSpec, Config
+from zoo_core.api.errors import unknown
+from zoo_core.settings.documents import read_document
+from zoo_core.settings.run import RunSettings
+
+_RUN_FIELDS = ("steps", "preprocess", "eval_every", "eval_episodes", "eval_max_steps")
+
+
+class Preset(Config):
+    envs: tuple[str, ...] = Field((), description="Patterns of the environment ids that it is for.")
+    preprocessors: tuple[str, ...] = Field((), description="It is also for any chain that has one of these.")
+    unless: tuple[str, ...] = Field((), description="Not for a run that gives any of these itself.")
+    config: dict[str, Any] = Field({}, description="The algorithm's settings.")
+    steps: PositiveInt | None = None
+    preprocess: tuple[str, ...] | None = None
+    eval_every: PositiveInt | None = None
+    eval_episodes: PositiveInt | None = None
+    eval_max_steps: PositiveInt | None = None
+
+    def apply(self, settings: RunSettings) -> RunSettings:
+        """Fill in what the user left unset."""
+        unset = {name: getattr(self, name) for name in _RUN_FIELDS if getattr(settings, name) is None}
+        return settings.replace(config={**self.config, **settings.config}, **unset)
+
+
+def shipped_presets(spec: AlgorithmSpec) -> dict[str, Preset]:
+    if spec.presets is None:
+        return {}
+    package, _, name = spec.presets.partition(":")
+    with resources.as_file(resources.files(package) / name) as path:
+        return {key: Preset.parse(table, f"preset {key}") for key, table in read_document(path).items()}
+
+
+def find_preset(
+    spec: AlgorithmSpec, wanted: str | None, env_id: str, chain: Sequence[str] = (), given: Sequence[str] = ()
+) -> tuple[str, Preset] | None:
+    """The named preset, or with no name the first that matches."""
+    if wanted == "none":
+        return None
+    shipped = shipped_presets(spec)
+    if wanted is None:
+        forms = (env_id, env_id.rpartition(":")[2])
+        for name, preset in shipped.items():
+            if set(given) & set(preset.unless):
+                continue
+            named = any(fnmatchcase(form, pattern) for pattern in preset.envs for form in forms)
+            if named or set(chain) & set(preset.preprocessors):
+                return name, preset
+        return None
+    if wanted in shipped:
+        return wanted, shipped[wanted]
+    path = Path(wanted).expanduser()
+    if path.suffix or path.is_file():
+        return str(path.resolve()), Preset.parse(read_document(path), f"preset {path}")
+    raise unknown(f"{spec.name} preset", wanted, [*shipped, "none"])

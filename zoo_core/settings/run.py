@@ -1,0 +1,138 @@
+"""Everything that defines a run. `run.json` holds these fields, resolved."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from zoo_core.api import Config, InputError
+from zoo_core.registry import references
+from zoo_core.registry.text import split_commas
+from zoo_core.settings.roster import Roster
+from zoo_core.settings.urls import Url
+
+_TUPLE = "$tuple"
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+class RunSettings(Config):
+    algorithm: Any = Field(None, description="A name from `zoo list`, `file.py:name`, or an `AlgorithmSpec`.")
+    env: Any = Field(None, description="An id, `module:Id`, `module:callable`, `file.py:callable` or a callable.")
+    roster: Roster | None = Field(None, description="In place of those two: `agents`, `envs` and `bodies`.")
+    steps: PositiveInt | None = Field(None, description="Environment steps to train for; by default the preset's.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Every random stream of the run follows from this.")
+    config: dict[str, Any] = Field({}, description="The algorithm's settings; see `zoo describe`.")
+    preset: str | None = Field(None, description="A preset's name, a file, or `none`. Unset, one that matches.")
+    preprocess: tuple[Any, ...] | None = Field(None, description="The preprocessor chain, innermost first.")
+    env_args: dict[str, Any] = Field({}, description="Keyword arguments for making the environment.")
+    eval_env_args: dict[str, Any] = Field({}, description="Arguments that differ for evaluation.")
+    env_factory: Any = Field(None, description="A name from `zoo list env-factories`.")
+    ids: tuple[str, ...] = Field((), description="In a multi-agent environment, the ids to play; the rest are random.")
+    max_agents: PositiveInt | None = Field(None, le=100_000, description="How many of them can be alive at once.")
+    workers: PositiveInt | None = Field(None, le=10_000, description="Unset, chosen from the measured cost of a step.")
+    executor: Any = Field(None, description="Where workers run: inline, process or ray.")
+    address: str | None = Field(None, description="The Ray cluster to join.")
+    worker_deadline: float | None = Field(None, gt=0, description="Seconds after which a silent worker is replaced.")
+    worker_restarts: int = Field(3, ge=0, description="How often lost workers are replaced before the run fails.")
+    threads: PositiveInt | None = Field(None, le=1024, description="Unset, one for small networks and more for wide.")
+    device: str = Field("cpu", description="Where networks run: cpu, cuda or cuda:N.")
+    accel: bool = Field(True, description="Run traced functions on ONNX Runtime.")
+    eval_every: int | None = Field(None, ge=0, description="Steps between evaluations; 0 for none at all.")
+    eval_episodes: PositiveInt | None = Field(None, le=100_000, description="Episodes in an evaluation; by default 10.")
+    eval_max_steps: PositiveInt | None = Field(None, description="Cap on an evaluation episode; by default 10,000.")
+    checkpoint_every: PositiveInt | None = Field(None, description="Steps between checkpoints, beside the timed ones.")
+    keep_checkpoints: PositiveInt | Literal["all"] = Field(3, description="How many checkpoints to keep, or `all`.")
+    upload: str | None = Field(None, repr=False, description="An fsspec URL to mirror the run to, or `none`.")
+    stop_at_return: float | None = Field(None, description="Stop once the evaluation return reaches this.")
+    max_time: float | None = Field(None, gt=0, description="Stop after this long: seconds, or as in 90s, 20m, 1h30m.")
+    init_from: str | None = Field(None, description="A policy file or run folder to take the first weights from.")
+    log_info: tuple[str, ...] = Field((), description="`info` keys to average over the ends of episodes.")
+    render: bool = Field(False, description="Show the policy in a window while it trains.")
+    tensorboard: bool = Field(True, description="Write TensorBoard events.")
+    observers: tuple[Any, ...] = Field((), description="More observers: names, `file.py:name` or objects.")
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], owner: str = "run") -> "RunSettings":
+        values = gather_roster(values)
+        if isinstance(values.get("roster"), Mapping):
+            values["roster"] = Roster.read(values["roster"])
+        if isinstance(values.get("preprocess"), str):
+            values["preprocess"] = split_commas(values["preprocess"])
+        return super().parse({k: str(v) if isinstance(v, Path) else v for k, v in values.items()}, owner)
+
+    @field_validator("max_time", mode="before")
+    @classmethod
+    def _read_duration(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.fullmatch(r"(\s*\d+(\.\d+)?\s*(s|min|m|h|d))+\s*", value):
+            return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)\s*(s|min|m|h|d)", value))
+        return value
+
+    @field_validator("upload")
+    @classmethod
+    def _read_none(cls, value: str | None) -> str | None:
+        return None if value is None or value.strip().lower() in ("", "none") else value
+
+    @field_validator("env_args", "eval_env_args")
+    @classmethod
+    def _read_tuples(cls, value: dict[str, Any]) -> dict[str, Any]:
+        return read_arguments(value)
+
+    def replace(self, **changes: Any) -> "RunSettings":
+        return self.model_copy(update=changes)
+
+    def to_data(self) -> dict[str, Any]:
+        data = {name: plain(getattr(self, name)) for name in type(self).model_fields}
+        owners = [(data, self), *(zip(data["roster"]["envs"], self.roster.envs, strict=True) if self.roster else ())]
+        for table, owner in owners:
+            table |= {name: plain_arguments(getattr(owner, name)) for name in ("env_args", "eval_env_args")}
+        return data | {"upload": self.upload and str(Url.parse(self.upload))}  # without its credentials
+
+
+def gather_roster(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With `agents`, the environments and the bodies are those of one run."""
+    values = dict(values)
+    if "agents" in values:
+        if ("env" in values and values["env"] is not None) == ("envs" in values):
+            raise InputError("With `agents`, give exactly one of `env` and `envs`, above the first [table].")
+        single = {"envs": [values.pop("env")]} if values.get("env") is not None else {}
+        values["roster"] = single | {key: values.pop(key) for key in Roster.model_fields if key in values}
+    elif "envs" in values or "bodies" in values:
+        raise InputError("`envs` and `bodies` are those of a run with `agents`. List them too, as in agents=['ppo'].")
+    return values
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON data. File references become absolute, and Python objects become placeholders."""
+    if isinstance(value, Config):
+        value = {name: getattr(value, name) for name in type(value).model_fields}
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value.resolve())
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return references.absolute(value)
+    return references.placeholder(value)
+
+
+def plain_arguments(value: Any) -> Any:
+    """Like `plain`, but tuples are marked: no type converts them back, and to an environment (7, 7) != [7, 7]."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain_arguments(item) for key, item in value.items()}
+    if not isinstance(value, list | tuple):
+        return plain(value)
+    items = [plain_arguments(item) for item in value]
+    return {_TUPLE: items} if isinstance(value, tuple) else items
+
+
+def read_arguments(value: Any) -> Any:
+    if type(value) is dict:
+        if list(value) == [_TUPLE] and isinstance(value[_TUPLE], list):
+            return tuple(read_arguments(value[_TUPLE]))
+        return {key: read_arguments(item) for key, item in value.items()}
+    return [read_arguments(item) for item in value] if type(value) is list else value

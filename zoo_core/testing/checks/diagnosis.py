@@ -1,0 +1,231 @@
+"""What is wrong with a user's environment, found by playing it at random. Each check's docstring is its rule."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from zoo_core.api import EnvRequest, InputError, Spaces
+from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.envs.actions import ActionCodec, random_actions
+from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.source import ApiCheck
+from zoo_core.envs.spaces import leaves, name_of
+from zoo_core.envs.wrappers import MASK, prepare
+from zoo_core.preprocessors.choice import build_chain, choose
+from zoo_core.registry import references
+from zoo_core.registry.discovery import installed
+from zoo_core.settings.algorithms import misfit
+from zoo_core.settings.examining import find_factory, open_source
+from zoo_core.testing.audit import at, outside
+from zoo_core.testing.case import Breach, Case, case
+from zoo_core.training.planning.plan import DEFAULTS
+
+_LEAST_STEPS = 2_000
+_MOST_STEPS = DEFAULTS["eval_max_steps"]
+_MOST_SECONDS = 10.0
+_REPEATED_STEPS = 200
+_REPEATED_SECONDS = 2.0
+_DEAR_STEP_SECONDS = 1e-4
+
+
+class Step(NamedTuple):
+    episode: int
+    number: int
+    """0 for a reset."""
+    observation: Any
+    reward: float
+    ended: bool
+    seconds: float
+
+    @property
+    def place(self) -> str:
+        return f"At {f'step {self.number}' if self.number else 'the reset'} of episode {self.episode + 1}"
+
+
+@dataclasses.dataclass
+class Survey:
+    """What one stretch of random play showed."""
+
+    seconds: list[float] = dataclasses.field(default_factory=list)
+    lengths: list[int] = dataclasses.field(default_factory=list)
+    outside: str | None = None
+    not_finite: str | None = None
+
+
+class Patient:
+    """Keeps one instance at a time, since some simulators allow no more."""
+
+    def __init__(self, env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> None:
+        self.seed = seed
+        request = EnvRequest(references.absolute(env), args)
+        self.factory = find_factory(request)
+        with separate_globals(0), contextlib.closing(self.factory.make(request.env, args)) as raw:
+            known = getattr(raw, "observation_space", None) is not None
+            self.chain = build_chain(preprocess or ([choose(raw)[0]] if known else []))
+        self.request = dataclasses.replace(request, preprocessors=tuple(link.preprocessor for link in self.chain))
+
+    @contextlib.contextmanager
+    def opened(self, global_seed: int = 0) -> Iterator[gymnasium.Env]:
+        with (
+            separate_globals(global_seed),
+            contextlib.closing(self.factory.make(self.request.env, self.request.args)) as raw,
+        ):
+            for role in ("observation", "action"):
+                if getattr(raw, f"{role}_space", None) is None:
+                    raise Breach(f"It has no {role}_space.", "Its __init__ does not set one.")
+            yield prepare(ApiCheck(raw), self.request.preprocessors or (), training=True)[0]
+
+    def play(self, env: gymnasium.Env) -> Iterator[Step]:
+        """The same seeded episodes each time, without end."""
+        rng, codec = np.random.default_rng(self.seed), ActionCodec(env.action_space)
+        layout = codec.layout
+        for episode in itertools.count():
+            observation, info = env.reset(seed=derive_seed(self.seed, episode))
+            yield (step := Step(episode, 0, observation, 0.0, False, 0.0))
+            while not step.ended:
+                masked = layout.choices and info.get(MASK) is not None
+                actions = codec.decode(
+                    random_actions(layout, 1, codec.encode_mask(info[MASK]) if masked else None, rng)
+                )
+                start = time.perf_counter()
+                observation, reward, terminated, truncated, info = env.step(actions[0])
+                seconds, ended = time.perf_counter() - start, bool(terminated or truncated)
+                yield (step := Step(episode, step.number + 1, observation, float(reward), ended, seconds))
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        found, deadline = Survey(), time.monotonic() + _MOST_SECONDS
+        with self.opened() as env:
+            for step in self.play(env):
+                if problem := outside(env.observation_space, step.observation):
+                    found.outside = found.outside or f"{step.place}, {problem}."
+                elif part := _not_finite(env.observation_space, step):
+                    found.not_finite = found.not_finite or f"{step.place}, {part} is NaN or infinite."
+                found.seconds += [step.seconds] * bool(step.number)
+                found.lengths += [step.number] * step.ended
+                enough = _LEAST_STEPS if found.lengths else _MOST_STEPS
+                if len(found.seconds) >= enough or (found.seconds and time.monotonic() > deadline):
+                    break
+        return found
+
+
+def cases(env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> list[Case]:
+    patient = Patient(env, args, preprocess, seed)
+    rest = (observations, finite, seeds, episode_end, cost, algorithms)
+    following = [case(check, patient, needs="interface", judges=check is not cost) for check in rest]
+    return [case(interface, patient), *following]
+
+
+def interface(patient: Patient) -> str:
+    """It follows Gymnasium's interface, with spaces that are supported, and takes any action of its space."""
+    steps = len(patient.survey.seconds)
+    return f"{steps:,} random steps; preprocessors: {', '.join(link.text for link in patient.chain)}"
+
+
+def observations(patient: Patient) -> None:
+    """Every observation lies in the observation space."""
+    if seen := patient.survey.outside:
+        raise Breach(seen, "`observation_space` has the wrong shape, type or bounds, or a value needs clipping.")
+
+
+def finite(patient: Patient) -> None:
+    """Observations and rewards are finite."""
+    if seen := patient.survey.not_finite:
+        raise Breach(seen, "A division by zero, the logarithm of zero, or a simulation that has blown up.")
+
+
+def seeds(patient: Patient) -> None:
+    """An episode depends only on its reset seed and the actions. Repeating and resuming a run rest on that."""
+    count = max(2, min(_REPEATED_STEPS, int(_REPEATED_SECONDS / max(statistics.fmean(patient.survey.seconds), 1e-9))))
+
+    def record(env: gymnasium.Env) -> list[Step]:
+        return [copy.deepcopy(step) for step in itertools.islice(patient.play(env), count)]
+
+    with patient.opened() as env:
+        first, again = record(env), record(env)
+    with patient.opened() as env:
+        same_globals = record(env)
+    with patient.opened(global_seed=1) as env:
+        other_globals = record(env)
+    comparisons = [
+        (
+            same_globals,
+            "two new instances",
+            "The seed is ignored. Call super().reset(seed=seed), and draw every random number from self.np_random.",
+        ),
+        (
+            other_globals,
+            "two instances under different global seeds",
+            "It draws on the global `random`, `np.random` or `torch` state, so results will change with the number "
+            "of workers. Draw from self.np_random.",
+        ),
+        (
+            again,
+            "a new and a used instance",
+            "Something carries over reset(), or reset() ignores its seed. If that is meant, give it state_dict() and "
+            "load_state_dict(); otherwise a resume will begin new episodes.",
+        ),
+    ]
+    saves_itself = hasattr(env.unwrapped, "state_dict")
+    for other, between, cause in comparisons[: 2 if saves_itself else 3]:
+        for one, two in zip(first, other, strict=True):
+            if not _same(one[:-1], two[:-1]):
+                raise Breach(f"{one.place}, {between} differ, given the same seed and actions.", cause)
+
+
+def episode_end(patient: Patient) -> str:
+    """Episodes end, so that there are returns to report and evaluation can finish."""
+    survey = patient.survey
+    if not survey.lengths:
+        raise Breach(
+            f"No episode ended in {len(survey.seconds):,} random steps.",
+            'It has no time limit. Return truncated=True at some point, or add --preprocess "time-limit(steps=1000)".',
+        )
+    return f"{len(survey.lengths):,} episodes of {min(survey.lengths):,} to {max(survey.lengths):,} steps"
+
+
+def cost(patient: Patient) -> str:
+    """The cost of a step is measured, and not judged."""
+    seconds = statistics.median(patient.survey.seconds)
+    advice = "; --workers is likely to help" if seconds > _DEAR_STEP_SECONDS else ""
+    return f"{seconds * 1e6:,.0f} microseconds a step, or {seconds * 1e6 / 60:,.1f} minutes for a million{advice}"
+
+
+def algorithms(patient: Patient) -> str:
+    """An installed algorithm fits its spaces."""
+    try:
+        spaces = open_source(patient.request).spaces
+    except InputError:  # a fault that another check reports
+        with patient.opened() as env:
+            masked = env.reset(seed=0)[1].get(MASK) is not None
+            spaces = Spaces(
+                ObservationCodec(env.observation_space).layout, ActionCodec(env.action_space, masked).layout
+            )
+    problems = {installed().shortest_name(e): misfit(e.spec, spaces) for e in installed().entries("algorithm")}
+    if all(problems.values()):
+        raise Breach(" ".join(map(str, problems.values())) or "None is installed.", "Its spaces need a preprocessor.")
+    return ", ".join(name for name, problem in problems.items() if problem is None)
+
+
+def _not_finite(space: gymnasium.Space, step: Step) -> str | None:
+    for path, _ in leaves(space, "observation"):
+        if not np.isfinite(np.asarray(at(step.observation, path), np.float64)).all():
+            return repr(name_of(path)) if path else "the observation"
+    return None if np.isfinite(step.reward) else "the reward"
+
+
+def _same(first: Any, second: Any) -> bool:
+    try:
+        np.testing.assert_equal(first, second)  # nested, and NaN equals NaN
+    except AssertionError:
+        return False
+    return True

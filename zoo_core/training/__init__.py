@@ -1,0 +1,1 @@
+"""Launching a run, and the loop around its trainers."""

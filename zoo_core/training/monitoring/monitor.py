@@ -1,0 +1,37 @@
+"""How a run tells the person at the terminal where it stands."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from zoo_core.training.signals import Interrupted
+
+Ending = Literal["steps", "return", "time", "signal"]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run_dir: Path
+    env_steps: int
+    total_steps: int
+    updates: int
+    train_seconds: float
+    """Time spent in the trainer, without start-up, evaluation and checkpoints."""
+    train_return: float | None
+    """Mean over the last 100 training episodes."""
+    eval_return: float | None
+    """Of the latest evaluation, which for a finished run is that of the final policy."""
+    best_return: float | None
+    ended_by: Ending | None
+    """None while the run is going on."""
+
+
+class Monitor:
+    """The silent one, for calls from Python. Notes and warnings go to the `zoo` logger."""
+
+    def update(self, status: RunResult) -> None:
+        """Called before the first step and then a few times a second."""
+
+    def abort(self, signal_number: int) -> None:
+        """A second signal has come."""
+        raise Interrupted(signal_number)

@@ -1,0 +1,1 @@
+"""Resolves and checks a run before anything is written or trained."""
