@@ -1,6 +1,11 @@
 """Settings that make each built-in algorithm do everything that it does within a few hundred steps."""
 
+import dataclasses
 import json
+
+import zoo_core
+from zoo_core.registry import references
+from zoo_core.registry.discovery import installed
 
 ON_POLICY = {"num_envs": 2, "rollout_steps": 8, "hidden": [4]}
 REPLAY = {"hidden": [4], "batch_size": 8, "buffer_size": 200, "learning_starts": 50, "n_step": 3, "prioritized": True}
@@ -14,6 +19,26 @@ TINY = {
     "es": {"hidden": [4], "population": 4, "noise_size": 1000},
     "online-es": {"hidden": [4], "num_envs": 2, "lives": 1, "least_rows": 2, "update_ticks": 8, "noise_size": 1000},
 }
+
+
+def spec_of(algorithm, **changes):
+    spec = next(entry.spec for entry in installed().entries("algorithm") if entry.spec.name == algorithm)
+    return dataclasses.replace(spec, **changes)
+
+
+def trained(algorithm, env, out, steps, config=None, *, trainer=None, **settings):
+    """The live trainer at the end of a run of a built-in algorithm, or of `trainer` in its place."""
+    made = []
+
+    class Watched(trainer or references.load(spec_of(algorithm).trainer)):
+        def __init__(self, config, context):
+            super().__init__(config, context)
+            made.append(self)
+
+    settings = {"preset": "none", "workers": 1, "threads": 1, "eval_every": 0, "tensorboard": False, **settings}
+    spec = spec_of(algorithm, trainer=Watched)
+    zoo_core.train(spec, env, out=out, steps=steps, config=TINY[algorithm] if config is None else config, **settings)
+    return made[-1]
 
 
 def lines_of(folder):

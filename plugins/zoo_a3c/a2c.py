@@ -1,7 +1,7 @@
 """Collect a short rollout in every copy, then take one step along its gradient."""
 
 from zoo_a3c.config import A2CConfig
-from zoo_a3c.learner import Learner
+from zoo_a3c.learner import RolloutGradient
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.nets import ActorCritic, Adam
 
@@ -16,7 +16,8 @@ class A2C(Trainer):
         self.network = context.new_policy()
         self.collector = context.collector(self.network, config.num_envs)
         self.optimizer = Adam(self.network.parameters(), eps=1e-5, max_grad_norm=config.max_grad_norm)
-        self.learner = Learner(config, self.network, self.optimizer.parameters, context.accel, self.collector.rows)
+        parameters = self.optimizer.parameters
+        self.learner = RolloutGradient(config, self.network, parameters, context.accel, self.collector.rows)
 
     def step(self) -> Report:
         rollout = self.collector.collect(self.config.rollout_steps)

@@ -3,6 +3,7 @@ from typing import Literal
 from pydantic import Field
 
 from zoo_core.api import ActorCriticConfig
+from zoo_core.losses import scheduled
 
 
 class A2CConfig(ActorCriticConfig):
@@ -20,7 +21,7 @@ class A2CConfig(ActorCriticConfig):
     normalize_returns: bool = Field(True, description="Scale rewards by the running spread of the return.")
 
     def learning_rate_at(self, progress: float) -> float:
-        return self.learning_rate * (1 - progress if self.learning_rate_schedule == "linear" else 1)
+        return scheduled(self.learning_rate, self.learning_rate_schedule, progress)
 
 
 class A3CConfig(A2CConfig):

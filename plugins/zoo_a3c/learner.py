@@ -17,10 +17,10 @@ from zoo_core.experience import (
 )
 from zoo_core.nets import ActorCritic
 
-_FIGURES = ("policy_loss", "value_loss", "entropy")
+_METRICS = ("policy_loss", "value_loss", "entropy")
 
 
-class Learner(Stateful):
+class RolloutGradient(Stateful):
     saved = ("reward_scaler",)
 
     def __init__(
@@ -42,7 +42,7 @@ class Learner(Stateful):
         advantages = generalized_advantages(
             rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, config.gae_lambda
         )
-        _, figures = self.fast_gradient(
+        _, terms = self.fast_gradient(
             flatten_steps(rollout.observations),
             None if rollout.masks is None else flatten_steps(rollout.masks),
             rollout.states[0] if config.recurrent else None,
@@ -52,7 +52,7 @@ class Learner(Stateful):
             (advantages + values).ravel(),
             sample_weights(active),
         )
-        return dict(zip(_FIGURES, figures.tolist(), strict=True))
+        return dict(zip(_METRICS, terms.tolist(), strict=True))
 
     def estimate_values(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
         """The [steps, rows] values of the observations and of their true successors, usually in one call."""
@@ -82,3 +82,6 @@ class Learner(Stateful):
         if self.config.entropy_coefficient:
             loss = loss - self.config.entropy_coefficient * entropy
         return loss, torch.stack([policy_loss, value_loss, entropy])
+
+
+Learner = RolloutGradient  # the name that existing subclasses import

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo_a3c.config import A3CConfig
-from zoo_a3c.learner import Learner
+from zoo_a3c.learner import RolloutGradient
 from zoo_core.accel import Accelerator, FlatParameters
 from zoo_core.api import EnvSource, Episode, Stateful
 from zoo_core.experience import LocalCollector
@@ -41,7 +41,7 @@ class Worker(Stateful):
         self.parameters = FlatParameters(self.network.parameters())
         accel = Accelerator(enabled=accelerated)
         self.collector = LocalCollector(envs.open(copies), self.network, accel, rng)
-        self.learner = Learner(config, self.network, self.parameters, accel, self.collector.rows)
+        self.learner = RolloutGradient(config, self.network, self.parameters, accel, self.collector.rows)
 
     def play(self, weights: np.ndarray, shift: np.ndarray, scale: np.ndarray, return_moments: np.ndarray) -> Chunk:
         normalizer, reward_scaler = self.network.normalizer, self.learner.reward_scaler

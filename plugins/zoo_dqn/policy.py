@@ -5,14 +5,14 @@ from numba import njit
 from torch import Tensor, nn
 
 from zoo_core.api import Policy, Spaces
+from zoo_core.losses import best_actions
 from zoo_core.nets import Normalizer, Torso, linear
 from zoo_dqn.config import DQNConfig
-from zoo_dqn.losses import best_actions
 
 
 @njit(cache=True)
-def _drown_or_silence(rows: np.ndarray, threshold: float) -> None:
-    """Compiled, since on a few numbers each NumPy call costs as much as the network does."""
+def _epsilon_greedy_noise(rows: np.ndarray, threshold: float) -> None:
+    """Scale up the rows that explore and zero the others. Compiled, as each NumPy call costs what the network does."""
     for row in rows:
         row *= np.float32(1e30 if row.max() > threshold else 0)
 
@@ -52,8 +52,8 @@ class QPolicy(Policy):
         return best_actions(scores if noise is None else scores + noise, masks), state
 
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
-        """With chance epsilon, a row gets random scores that drown its own. The others get zeros."""
+        """With chance epsilon, a row gets random scores that outweigh its Q values. The others get zeros."""
         options = self.spaces.action.options
         noise = rng.random((-(-steps // self.hold), rows, options), np.float32)
-        _drown_or_silence(noise.reshape(-1, options), (1 - self.epsilon) ** (1 / options))
+        _epsilon_greedy_noise(noise.reshape(-1, options), (1 - self.epsilon) ** (1 / options))
         return noise if self.hold == 1 else noise[np.arange(steps) // self.hold]

@@ -1,22 +1,19 @@
 """Act epsilon-greedily, keep what happens, and regress Q values on n-step targets drawn from replay."""
 
-import copy
+import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from zoo_core.accel import FlatParameters
-from zoo_core.api import Context, Episode, Report, Trainer
-from zoo_core.experience import Replay
-from zoo_core.nets import Adam
+from zoo_core.api import Context, Report, Trainer
+from zoo_core.experience import OffPolicyLoop, Replay
+from zoo_core.losses import huber, linear_schedule, q_targets, scheduled
+from zoo_core.nets import Adam, hard_update, polyak_update, target_network
 from zoo_dqn.config import DQNConfig
-from zoo_dqn.losses import huber, q_targets
 from zoo_dqn.policy import QNetwork, QPolicy
-
-_STRETCH = 256
-"""The least environment steps in one `step()`, so that the core's loop costs nothing."""
 
 
 class DQN(Trainer):
@@ -27,8 +24,7 @@ class DQN(Trainer):
     def __init__(self, config: DQNConfig, context: Context) -> None:
         super().__init__(config, context)
         self.network = context.new_policy()
-        self.target = copy.deepcopy(self.network.q)
-        self.target_parameters = FlatParameters(self.target.parameters())
+        self.target, self.target_parameters = target_network(self.network.q)
         self.optimizer = Adam(self.network.parameters(), eps=config.adam_epsilon, max_grad_norm=config.max_grad_norm)
         self.collector = context.collector(self.network, config.num_envs)
         self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"))
@@ -37,36 +33,26 @@ class DQN(Trainer):
         self.updates = 0
 
     def step(self) -> Report:
-        config, context, normalizer = self.config, self.context, self.network.normalizer
-        steps, end = context.steps, min(context.steps + _STRETCH, context.total_steps)
-        falling = config.learning_rate_schedule == "linear"
-        learning_rate = config.learning_rate * (1 - context.progress if falling else 1)
-        episodes: list[Episode] = []
-        seen, figures = [], []
-        while steps < end or steps == context.steps:
-            self.network.epsilon = self.epsilon(steps / context.total_steps)
-            rollout = self.collector.collect(config.train_every)
-            self.replay.add(rollout)
-            steps += rollout.env_steps
-            episodes += rollout.episodes
-            if normalizer.enabled:
-                seen.append(rollout.observations[rollout.active])
-            if self.replay.added >= config.learning_starts:
-                figures += [self.update(learning_rate) for _ in range(config.updates_per_train)]
-        if seen:
-            normalizer.update(np.concatenate(seen))
+        config, network = self.config, self.network
+        learning_rate = scheduled(config.learning_rate, config.learning_rate_schedule, self.context.progress)
 
-        metrics = {"epsilon": self.network.epsilon, **self.replay.metrics(context.progress)}
-        if figures:
-            losses, values, errors, norms = (np.array(column) for column in zip(*figures, strict=True))
-            metrics |= {"loss": losses.mean(), "q": values.mean(), "td_error": np.abs(errors).mean()}
-            metrics |= {"gradient_norm": norms.mean(), "learning_rate": learning_rate}
-        return Report(env_steps=steps - context.steps, updates=len(figures), episodes=episodes, metrics=metrics)
+        def explore(progress: float) -> None:
+            network.epsilon = self.epsilon(progress)
+
+        loop = OffPolicyLoop(config, self.context, self.collector, self.replay, network.normalizer)
+        report = loop.run(lambda count: self.run_updates(count, learning_rate), before_acting=explore)
+        schedules = {"epsilon": network.epsilon} | ({"learning_rate": learning_rate} if report.updates else {})
+        return dataclasses.replace(report, metrics={**report.metrics, **schedules})
 
     def epsilon(self, progress: float) -> float:
         config = self.config
-        left = max(0.0, 1 - progress / config.epsilon_fraction)
-        return config.epsilon_end + left * (config.epsilon_start - config.epsilon_end)
+        return linear_schedule(config.epsilon_start, config.epsilon_end, progress, config.epsilon_fraction)
+
+    def run_updates(self, count: int, learning_rate: float) -> list[dict[str, Any]]:
+        return [
+            {"loss": loss, "q": values, "td_error": np.abs(errors), "gradient_norm": norm}
+            for loss, values, errors, norm in map(self.update, [learning_rate] * count)
+        ]
 
     def update(self, learning_rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         config = self.config
@@ -85,9 +71,9 @@ class DQN(Trainer):
         self.updates += 1
         if self.updates % config.target_every == 0:
             if config.tau == 1:
-                self.target_parameters.copy_from(self.optimizer.parameters)
+                hard_update(self.target_parameters, self.optimizer.parameters)
             else:
-                self.target_parameters.blend_from(self.optimizer.parameters, config.tau)
+                polyak_update(self.target_parameters, self.optimizer.parameters, config.tau)
         return loss, values, errors, norm
 
 
@@ -106,10 +92,10 @@ def td_loss(
     """The weighted Huber loss of a batch, with each sample's value and unweighted error."""
     q, normalizer = network.q, network.normalizer
     with torch.no_grad():
-        following = normalizer(successors)
-        next_values = target(following)
-        choosing = q.scores(following) if config.double else next_values
-        targets = q_targets(returns, discounts, next_values, choosing, successor_masks)
+        next_obs = normalizer(successors)
+        next_values = target(next_obs)
+        next_scores = q.scores(next_obs) if config.double else next_values
+        targets = q_targets(returns, discounts, next_values, next_scores, successor_masks)
     values = q(normalizer(observations)).gather(1, actions).squeeze(1)
     errors = values - targets
     losses = huber(errors, config.huber_delta)

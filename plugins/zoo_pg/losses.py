@@ -1,18 +1,3 @@
-import torch
-from torch import Tensor
+"""Keeps these imports working for subclasses. New code uses `zoo_core.losses`."""
 
-
-def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
-    """The per-sample loss, which stops rewarding a change of probability beyond `clip`."""
-    with torch.no_grad():
-        # The same as min(ratio * A, clip(ratio) * A), with a much shorter backward pass.
-        clipped = torch.clamp(ratio, 1 - clip, 1 + clip) * advantages
-    plain = ratio * advantages
-    return -torch.where(plain <= clipped, plain, clipped)
-
-
-def adapt_kl_coefficient(coefficient: float, kl: float, target: float) -> float:
-    if kl > 2 * target:
-        return coefficient * 1.5
-    # The floor keeps a long calm stretch from leaving a weight too small ever to recover.
-    return max(coefficient * 0.5, min(coefficient, 1e-6)) if kl < target / 2 else coefficient
+from zoo_core.losses import adapt_kl_coefficient, clipped_surrogate  # noqa: F401

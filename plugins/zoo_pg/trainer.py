@@ -15,10 +15,10 @@ from zoo_core.experience import (
     successor_values,
     weighted_mean,
 )
+from zoo_core.losses import adapt_kl_coefficient, clipped_surrogate, scheduled
 from zoo_core.nets import ActionDistribution, ActorCritic, Adam
 from zoo_pg.batches import Batch, shuffled_sequences, shuffled_steps
 from zoo_pg.config import PPOConfig, Schedule
-from zoo_pg.losses import adapt_kl_coefficient, clipped_surrogate
 
 
 class PolicyGradient(Trainer):
@@ -108,7 +108,7 @@ class PolicyGradient(Trainer):
         return shuffled_steps(batch, self.config.minibatch_size, self.rng)
 
     def scheduled(self, value: float, schedule: Schedule) -> float:
-        return value * (1 - self.context.progress) if schedule == "linear" else value
+        return scheduled(value, schedule, self.context.progress)
 
     def assess(self, observations: Tensor, masks: Tensor | None, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
         distribution, values = self.network.assess(observations, masks, states)
@@ -131,15 +131,15 @@ class PolicyGradient(Trainer):
         batch = Batch(*columns)
         distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
         ratio = (distribution.log_prob(batch.actions) - batch.log_probs).exp()
-        figures = {
+        metrics = {
             "policy_loss": clipped_surrogate(ratio, batch.advantages, clip),
             "entropy": distribution.entropy(),
             "kl": kl_from_old(batch, distribution),
             "clip_fraction": ((ratio - 1).abs() > clip).float(),
         }
         if self.config.baseline:
-            figures["value_loss"] = (values - batch.returns).square()
-        return {name: weighted_mean(figure, batch.weights) for name, figure in figures.items()}
+            metrics["value_loss"] = (values - batch.returns).square()
+        return {name: weighted_mean(metric, batch.weights) for name, metric in metrics.items()}
 
 
 def kl_from_old(batch: Batch, distribution: ActionDistribution) -> Tensor:

@@ -1,21 +1,15 @@
 """Learn soft action values from replay, and an actor that maximises them along with its own entropy."""
 
-import copy
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from zoo_core.accel import FlatParameters
-from zoo_core.api import Context, Episode, Report, Trainer
-from zoo_core.experience import Replay, ReplayBatch
-from zoo_core.nets import Adam
+from zoo_core.api import Context, Report, Trainer
+from zoo_core.experience import OffPolicyLoop, Replay, ReplayBatch
+from zoo_core.losses import soft_values, temperature_losses
+from zoo_core.nets import Adam, polyak_update, target_network
 from zoo_sac.config import SACConfig
-from zoo_sac.losses import soft_values, temperature_losses
 from zoo_sac.policy import SquashedPolicy
-
-_STRETCH = 200
-"""The least environment steps in one `step()`, so that the core's loop costs nothing."""
 
 
 class SAC(Trainer):
@@ -26,8 +20,7 @@ class SAC(Trainer):
     def __init__(self, config: SACConfig, context: Context) -> None:
         super().__init__(config, context)
         self.network = context.new_policy()
-        self.target = copy.deepcopy(self.network.critics)
-        self.target_parameters = FlatParameters(self.target.parameters())
+        self.target, self.target_parameters = target_network(self.network.critics)
         self.actor_optimizer = Adam(self.network.actor.parameters())
         self.critic_optimizer = Adam(self.network.critics.parameters())
         self.collector = context.collector(self.network, config.num_envs)
@@ -39,49 +32,36 @@ class SAC(Trainer):
         self.actor_gradient = context.accel.gradient(self.actor_loss, self.actor_optimizer.parameters)
 
     def step(self) -> Report:
-        config, context, normalizer = self.config, self.context, self.network.normalizer
-        steps, stretch = 0, max(1, min(_STRETCH, context.total_steps - context.steps))
-        episodes: list[Episode] = []
-        figures = []
-        while steps < stretch:
-            rollout = self.collector.collect(config.train_every)
-            self.replay.add(rollout)
-            steps += rollout.env_steps
-            episodes += rollout.episodes
-            if normalizer.enabled:
-                normalizer.update(rollout.observations[rollout.active])
-            if self.replay.added >= config.learning_starts:
-                figures += [self.update() for _ in range(config.updates_per_train)]
+        loop = OffPolicyLoop(self.config, self.context, self.collector, self.replay, self.network.normalizer)
+        return loop.run(self.run_updates, steps=200, normalize_each_rollout=True)
 
-        metrics = self.replay.metrics(context.progress)
-        if figures:
-            metrics |= {name: float(np.mean([each[name] for each in figures])) for name in figures[0]}
-        return Report(env_steps=steps, updates=len(figures), episodes=episodes, metrics=metrics)
+    def run_updates(self, count: int) -> list[dict[str, np.ndarray]]:
+        return [self.update() for _ in range(count)]
 
     def update(self) -> dict[str, np.ndarray]:
         config = self.config
         batch = self.replay.sample(config.batch_size, self.context.progress)
         noise = self.rng.standard_normal((2, config.batch_size, self.width), np.float32)
-        _, (errors, critic_figures) = self.critic_gradient(batch, noise[0])
+        _, (errors, critic_metrics) = self.critic_gradient(batch, noise[0])
         self.critic_optimizer.step(config.learning_rate)
-        _, actor_figures = self.actor_gradient(batch.observations, noise[1])
+        _, actor_metrics = self.actor_gradient(batch.observations, noise[1])
         self.actor_optimizer.step(config.learning_rate)
-        self.target_parameters.blend_from(self.critic_optimizer.parameters, config.tau)
+        polyak_update(self.target_parameters, self.critic_optimizer.parameters, config.tau)
         self.replay.update_priorities(batch.ids, errors)
-        return critic_figures | actor_figures
+        return critic_metrics | actor_metrics
 
     def critic_loss(self, batch: ReplayBatch, noise: Tensor) -> tuple[Tensor, tuple[Tensor, dict[str, Tensor]]]:
         actor, normalizer = self.network.actor, self.network.normalizer
         with torch.no_grad():
-            following = normalizer(batch.successors)
-            actions, log_probs = actor(following, noise)
-            next_values = soft_values(self.target(following, actions), log_probs, actor.log_temperature.exp())
+            next_obs = normalizer(batch.successors)
+            actions, log_probs = actor(next_obs, noise)
+            next_values = soft_values(self.target(next_obs, actions), log_probs, actor.log_temperature.exp())
             targets = batch.returns + batch.discounts * next_values
         values = self.network.critics(normalizer(batch.observations), batch.actions)
         errors = values - targets
         loss = (batch.weights * errors.square()).mean()
-        sizes = errors.abs().mean(0)
-        return loss, (sizes, {"critic_loss": loss, "q": values.mean(), "td_error": sizes.mean()})
+        td_errors = errors.abs().mean(0)
+        return loss, (td_errors, {"critic_loss": loss, "q": values.mean(), "td_error": td_errors.mean()})
 
     def actor_loss(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The temperature is among the actor's parameters, so this one loss trains both."""
@@ -89,5 +69,5 @@ class SAC(Trainer):
         temperature = actor.log_temperature.detach().exp()
         actions, log_probs = actor(inputs, noise)
         loss = -soft_values(self.network.critics(inputs, actions), log_probs, temperature).mean()
-        figures = {"actor_loss": loss, "entropy": -log_probs.mean(), "temperature": temperature[0]}
-        return loss + temperature_losses(actor.log_temperature, log_probs, self.target_entropy).mean(), figures
+        metrics = {"actor_loss": loss, "entropy": -log_probs.mean(), "temperature": temperature[0]}
+        return loss + temperature_losses(actor.log_temperature, log_probs, self.target_entropy).mean(), metrics

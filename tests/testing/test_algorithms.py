@@ -32,14 +32,14 @@ def with_policy(body):
         f"    def forward(self, observations, masks, state, noise):\n        act = super().forward\n        {body}\n\n"
     )
     return [
-        ("trainer.py", "class Learner(", f"{source}class Learner("),
+        ("trainer.py", "class Algorithm(", f"{source}class Algorithm("),
         ("manifest.py", POLICY, '__package__ + ".trainer:Faulty"'),
     ]
 
 
 FAULTS = {
     "heavy manifest": ("manifest", "imports numpy", [("manifest.py", "API_VERSION", "import numpy\nAPI_VERSION")]),
-    "misspelt target": ("targets", "Did you mean 'Learner'", [("manifest.py", ":Learner", ":Lerner")]),
+    "misspelt target": ("targets", "Did you mean 'Algorithm'", [("manifest.py", ":Algorithm", ":Algoritm")]),
     "wrong base": ("targets", "zoo_core.api.Policy", [("manifest.py", POLICY, '"torch.nn:Linear"')]),
     "bad preset": ("config", "gamma=1.98", [("presets.toml", "0.98", "1.98")]),
     "setting that drifts": (
@@ -84,7 +84,11 @@ FAULTS = {
     ),
     "environments left open": ("clean-up", "2 environments", [in_init("self.extra = context.envs.open([8, 9])")]),
     "flipped sign": ("bandit", "wrong sign", [("trainer.py", "-distribution.log_prob", "distribution.log_prob")]),
-    "no update": ("bandit", "never reaches", [("trainer.py", "(1 - self.context.progress)", "0")]),
+    "no update": (
+        "bandit",
+        "never reaches",
+        [("trainer.py", "linear_schedule(config.learning_rate,", "linear_schedule(0,")],
+    ),
     "blind": ("contextual-bandit", "ignores its input", [after_collecting("rollout.observations[:] = 0")]),
     "no credit": ("delayed-reward", "flow back", [("trainer.py", "config.gamma,", "0.0,")]),
     "ending ignored": ("episode-boundary", "leaks", [after_collecting("rollout.terminated[:] = False")]),

@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 import zoo_core
 from small_envs import AnySpaces, Drift, OneState
+from tiny_runs import trained
 from zoo_pg.batches import Batch, shuffled_sequences
-from zoo_pg.losses import adapt_kl_coefficient, clipped_surrogate
 
 TINY = {"num_envs": 2, "rollout_steps": 8, "minibatch_size": 8, "epochs": 2, "hidden": [8]}
 MIXED = spaces.Dict(
@@ -17,19 +17,6 @@ MIXED = spaces.Dict(
     more=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(990, 1010, (2,), np.float64)]),
 )
 COMPOSITE = spaces.Dict(move=spaces.Box(2, 5, (2,)), keys=spaces.MultiBinary(2), tool=spaces.MultiDiscrete([2, 3]))
-
-
-def test_the_surrogate_stops_paying_beyond_the_clip():
-    ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.0], requires_grad=True)
-    losses = clipped_surrogate(ratio, torch.tensor([2.0, -2, 2, -2, 2]), torch.tensor(0.25))
-    losses.sum().backward()
-    assert losses.tolist() == [-2.5, 3, -1, 1.5, -2]
-    assert ratio.grad.tolist() == [0, 2, -2, 0, -2]
-
-
-@pytest.mark.parametrize(("kl", "coefficient"), [(0.021, 3), (0.02, 2), (0.005, 2), (0.0049, 1)])
-def test_the_kl_coefficient_adapts(kl, coefficient):
-    assert adapt_kl_coefficient(2, kl, target=0.01) == coefficient
 
 
 def test_sequences_cover_the_rollout_once_and_start_from_their_own_state():
@@ -70,11 +57,11 @@ def test_a_simulators_own_objects_do_not_stop_tracing(env, tmp_path, caplog):
 
 
 def test_the_fast_path_learns_what_eager_pytorch_does(tmp_path):
-    weights = []
-    for accel in (True, False):
-        zoo_core.train("pg", Drift, steps=64, config=TINY, accel=accel, out=tmp_path / str(accel), eval_every=0)
-        weights.append(zoo_core.load_policy(tmp_path / str(accel)).policy.state_dict())
-    torch.testing.assert_close(*weights, atol=1e-5, rtol=1e-4)
+    fast, eager = (trained("pg", Drift, tmp_path / str(accel), 64, TINY, accel=accel) for accel in (True, False))
+    compiled = (fast.fast_gradient, fast.fast_assess, fast.fast_value, fast.fast_diagnose, fast.collector._act)
+    assert [function.traced for function in compiled] == [True] * 5
+    assert not getattr(eager.fast_gradient, "traced", False)
+    torch.testing.assert_close(fast.network.state_dict(), eager.network.state_dict(), atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("ending", "value"), [("truncated", 10), ("both", 2.63)])

@@ -25,6 +25,7 @@ class Rollout:
     actions: ndarray
     rewards: ndarray
     successors: ndarray
+    """The true `next_obs`: at the end of an episode its final observation, not the first of the next."""
     successor_masks: ndarray | None
     terminated: ndarray
     truncated: ndarray

@@ -1,8 +1,9 @@
-"""Gathering experience and turning it into targets: collectors, returns and replay."""
+"""Gathering experience and turning it into targets: collectors, returns, replay and the off-policy loop."""
 
 from typing import TYPE_CHECKING
 
 from zoo_core.experience.collector import LocalCollector
+from zoo_core.experience.off_policy import OffPolicyLoop
 from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
 from zoo_core.experience.returns import RewardScaler, generalized_advantages, in_blocks, successor_values
 from zoo_core.experience.samples import flatten_steps, sample_weights, weighted_mean
@@ -18,6 +19,7 @@ __all__ = [
     "LocalCollector",
     "NStepWindows",
     "OffPolicyConfig",
+    "OffPolicyLoop",
     "Replay",
     "ReplayBatch",
     "ReplayConfig",

@@ -26,6 +26,7 @@ class ReplayBatch(NamedTuple):
     masks: Any
     actions: Any
     successors: Any
+    """The `next_obs` of the last step of each window."""
     successor_masks: Any
     returns: Any
     discounts: Any
@@ -36,7 +37,7 @@ class ReplayBatch(NamedTuple):
 
 
 class Replay:
-    """Takes whole rollouts of `rows` rows and gives batches of n-step transitions. It owns and saves `rng`."""
+    """A `ReplayBuffer`: it takes rollouts of `rows` rows and gives n-step transitions. It owns and saves `rng`."""
 
     def __init__(self, config: ReplayConfig, spaces: Spaces, rows: int, rng: np.random.Generator) -> None:
         self.config = config

@@ -3,7 +3,7 @@ import torch
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from zoo_sac.losses import soft_values, squashed_sample, temperature_losses
+from zoo_core.losses import soft_values, squashed_sample, temperature_losses
 
 
 def test_squashed_densities_equal_pytorchs():

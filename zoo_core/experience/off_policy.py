@@ -1,0 +1,71 @@
+"""The loop that algorithms with a replay buffer share: act, store, update so often, log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo_core.api import Collector, Context, Episode, Report
+
+if TYPE_CHECKING:
+    from zoo_core.experience.replay import Replay
+    from zoo_core.experience.replay_config import OffPolicyConfig
+    from zoo_core.nets import Normalizer
+
+
+@dataclass(frozen=True)
+class OffPolicyLoop:
+    """One `Trainer.step()` of an off-policy algorithm. It has no state of its own, so there is nothing to save."""
+
+    config: OffPolicyConfig
+    context: Context
+    collector: Collector
+    replay: Replay
+    normalizer: Normalizer | None = None
+
+    def run(
+        self,
+        run_updates: Callable[[int], Sequence[Mapping[str, Any]]],
+        *,
+        steps: int = 256,
+        before_acting: Callable[[float], None] | None = None,
+        normalize_each_rollout: bool = False,
+    ) -> Report:
+        """Act and learn in turn for at least `steps` environment steps, or until the budget is spent.
+
+        `run_updates(count)` makes all the updates that are due. It gives their metrics, as one mapping for each update
+        or one for them all, and the report has the mean of each. `before_acting(progress)` can set the exploration.
+        The normaliser is updated once at the end, which is cheaper, unless `normalize_each_rollout`.
+        """
+        config, context, replay = self.config, self.context, self.replay
+        normalizer = self.normalizer if self.normalizer is not None and self.normalizer.enabled else None
+        steps = max(1, min(steps, context.total_steps - context.steps))
+        taken = updates = 0
+        episodes: list[Episode] = []
+        logs: list[Mapping[str, Any]] = []
+        seen = []
+        while taken < steps:
+            if before_acting is not None:
+                before_acting((context.steps + taken) / context.total_steps)
+            rollout = self.collector.collect(config.train_every)
+            replay.add(rollout)
+            taken += rollout.env_steps
+            episodes += rollout.episodes
+            if normalizer is not None:
+                seen.append(rollout.observations[rollout.active])
+                if normalize_each_rollout:
+                    normalizer.update(seen.pop())
+            if replay.added >= config.learning_starts:
+                logs += run_updates(config.updates_per_train)
+                updates += config.updates_per_train
+        if normalizer is not None and seen:
+            normalizer.update(np.concatenate(seen))
+
+        # An update may leave a metric out, as when the actor learns less often than the critics.
+        names = dict.fromkeys(name for log in logs for name in log)
+        means = {name: float(np.mean([log[name] for log in logs if name in log])) for name in names}
+        metrics = replay.metrics(context.progress) | means
+        return Report(env_steps=taken, updates=updates, episodes=episodes, metrics=metrics)

@@ -1,0 +1,19 @@
+"""Losses and schedules as pure functions. A loss gives one result for each sample, so the caller weighs them."""
+
+from zoo_core.losses.maximum_entropy import soft_values, squashed_sample, temperature_losses
+from zoo_core.losses.policy_gradient import adapt_kl_coefficient, clipped_surrogate
+from zoo_core.losses.q_learning import best_actions, huber, q_targets
+from zoo_core.losses.schedules import linear_schedule, scheduled
+
+__all__ = [
+    "adapt_kl_coefficient",
+    "best_actions",
+    "clipped_surrogate",
+    "huber",
+    "linear_schedule",
+    "q_targets",
+    "scheduled",
+    "soft_values",
+    "squashed_sample",
+    "temperature_losses",
+]

@@ -1,0 +1,43 @@
+"""Action values for continuous actions."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from zoo_core.api import NetworkConfig, ObservationLayout, Part, Spaces
+from zoo_core.nets.encoders import linear
+from zoo_core.nets.torso import Torso
+
+
+class TwinCritics(nn.Module):
+    """Dense Q networks on the action and the observation, or on the features of an encoder that they share.
+
+    Taking the lower of two values curbs overestimation (Fujimoto et al. 2018).
+    """
+
+    def __init__(
+        self,
+        config: NetworkConfig,
+        spaces: Spaces,
+        *,
+        hidden: Sequence[int] = (256, 256),
+        activation: str = "relu",
+        critics: int = 2,
+        outputs: int = 1,
+    ) -> None:
+        super().__init__()
+        layout, new_torso = spaces.observation, partial(Torso, hidden=hidden, activation=activation)
+        plain = layout.dtype == "float32" and not layout.has_images and config.encoder in ("auto", "mlp")
+        self.encoder = nn.Flatten() if plain else new_torso(layout, config)
+        size = self.encoder.size if isinstance(self.encoder, Torso) else math.prod(layout.shape)
+        joint = ObservationLayout((Part("features and action", (size + spaces.action.width,)),))
+        torsos = [new_torso(joint, config.model_copy(update={"encoder": "mlp"})) for _ in range(critics)]
+        self.twins = nn.ModuleList(nn.Sequential(torso, linear(torso.size, outputs, gain=0.1)) for torso in torsos)
+
+    def forward(self, inputs: Tensor | dict[str, Tensor], actions: Tensor) -> Tensor:
+        """The [critics, rows] values, or [critics, rows, outputs] if there are several, such as quantiles."""
+        joint = torch.cat([self.encoder(inputs), actions], 1)
+        return torch.stack([twin(joint).squeeze(1) for twin in self.twins])
