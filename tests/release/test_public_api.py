@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "zoo_core",
-    *(f"zoo_core.{name}" for name in ("api", "accel", "nets", "experience", "experiments", "testing")),
+    *(f"zoo_core.{name}" for name in ("api", "accel", "losses", "nets", "experience", "experiments", "testing")),
     "zoo_es.strategies",
 ]
 SUBCLASSED = {
