@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import functools
 import tomllib
 
@@ -10,7 +11,7 @@ import zoo_core
 from small_worlds import Comings, Guessing, Nim
 from tiny_runs import TINY, outcome
 from zoo_core.accel import Accelerator
-from zoo_core.api import InputError, Policy, Preprocessor, RunError
+from zoo_core.api import InputError, Policy, Preprocessor, RunError, Stateful
 from zoo_core.envs.actions import random_actions
 from zoo_core.experience import LocalCollector
 from zoo_core.settings.examining import examine_env
@@ -97,6 +98,80 @@ def test_actions_reach_the_world_as_the_preprocessors_make_them():
     env.reset()
     env.step(np.array([[0], [1]]))
     assert (played[-1]["seeker_0"], played[-1]["seeker_1"]) == (2, 1)
+
+
+class Delayed(Stateful, gymnasium.Wrapper):
+    """Plays the action before the one that it is given, and pays for each time that an action has passed through."""
+
+    saved = ("last", "count")
+    last = count = 0
+
+    def step(self, action):
+        action, self.last, self.count = self.last, int(action), self.count + 1
+        observation, _, *rest = self.env.step(action)
+        return observation, self.count + action / 2, *rest
+
+
+class Delay(Preprocessor):
+    def wrap(self, env, *, training):
+        return Delayed(env)
+
+
+class LongNim(Stateful, Nim):
+    """Has snapshots, and takes any move."""
+
+    saved = ("agents", "left", "agent_selection", "_cumulative_rewards", "terminations", "truncations", "infos")
+
+    def __init__(self):
+        super().__init__(stones=60)
+
+
+@pytest.mark.parametrize(("world", "settings"), [(Guessing, {"ids": "seeker_*"}), (LongNim, {})])
+def test_a_wrapper_sees_each_step_once(world, settings):
+    env, rewards = source_of(world, preprocess=[Delay()], **settings).open([0]), []
+    env.reset()
+    for action in (1, 0, 1, 1):
+        env.step(np.full((env.rows, 1), action))
+        rewards += set(env.rewards.tolist())
+    assert rewards == [1, 2.5, 3, 4.5]
+
+
+def test_sticky_actions_stick_as_often_as_asked():
+    class Sticky(Preprocessor):
+        def wrap(self, env, *, training):
+            return gymnasium.wrappers.StickyAction(env, 0.25)
+
+    class Recorded(Guessing):
+        def step(self, actions):
+            played.append(actions["hider_0"])
+            return super().step(actions)
+
+    played = []
+    env = source_of(Recorded, ids="hider_0", env_args={"rounds": 2000}, preprocess=[Sticky()]).open([0])
+    env.reset()
+    for _ in range(1500):
+        env.step(np.array([[(played[-1] + 1) % 3 if played else 0]]))
+    assert np.mean(np.diff(played) == 0) == pytest.approx(0.25, abs=0.04)
+
+
+def test_a_snapshot_holds_the_step_that_a_rival_is_in_the_middle_of(tmp_path):
+    class Rival:
+        state_size = 0
+
+        def act(self, observations, masks, state, rng):
+            return observations.argmax(1)[:, None] // 2 % 2, state
+
+    def play(env, steps):
+        return [(env.step(np.zeros((4, 1), np.int64)), env.observations.argmax(1).tolist()) for _ in range(steps)]
+
+    source = dataclasses.replace(source_of(LongNim, preprocess=[Delay()]), rival=Rival())
+    original, restored = source.open(range(4)), source.open(range(4))
+    original.reset()
+    play(original, 3)
+    write_state(tmp_path / "state.zip", original.state_dict())
+    restored.load_state_dict(read_state(tmp_path / "state.zip"))
+    assert play(restored, 6) == play(original, 6)
+    np.testing.assert_equal(restored.state_dict(), original.state_dict())
 
 
 def test_a_preprocessor_that_skips_frames_is_refused():

@@ -1,77 +1,89 @@
 """One agent's life in a world, made to look like a Gymnasium environment so that preprocessors can wrap it."""
 
-from collections.abc import Hashable, Sequence
+import copy
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import gymnasium
+from greenlet import getcurrent, greenlet
 
 from zoo_core.api import InputError, Preprocessor, Stateful
-from zoo_core.envs.worlds.pettingzoo import News
+from zoo_core.envs.batched.copies import save_layers
+from zoo_core.envs.worlds.pettingzoo import StepResult
 from zoo_core.envs.wrappers import MaskToInfo, ScoreKeeper, layers, prepare
 
 
-class _Asked(Exception):
-    """Carries an action out through the wrappers, before the world has an answer to it."""
+class AgentEnv(Stateful, gymnasium.Env):
+    """Gives the result that it was handed. If it has none yet, `step` passes its action to `suspend` and waits."""
 
-
-class Seat(Stateful, gymnasium.Env):
-    """Gives the news that it was handed. Without any, `step` raises the action that reached it."""
-
-    news: News | None = None
+    result: StepResult | None = None
+    suspend: Callable[[Any], Any] | None = None
 
     def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
-        observation, *_, info = self.step(None)
+        observation, *_, info = self._take_result()
         return observation, info
 
     def step(self, action: Any) -> Any:
-        if self.news is None:
-            raise _Asked(action)
-        news, self.news = self.news, None
-        return news
+        if (suspend := self.suspend) is not None:
+            self.suspend = None
+            suspend(action)
+        return self._take_result()
+
+    def _take_result(self) -> StepResult:
+        if self.result is None:
+            raise _steps_by_itself()
+        result, self.result = self.result, None
+        return result
 
 
 class Body:
-    """All agents must choose before the world can step, so an action goes through the wrappers twice: first to see
-    what they make of it, then to fetch what came of it."""
+    """Other agents must act before a step has a result, so the wrappers' `step` runs in a greenlet.
 
-    def __init__(self, name: Hashable, seat: Seat, chain: Sequence[Preprocessor], training: bool) -> None:
-        self.name, self._seat = name, seat
-        self.env, self.keeper = prepare(seat, chain, training)
-        self._wrapped = not all(isinstance(layer, MaskToInfo | ScoreKeeper | Seat) for layer in layers(self.env))
+    It is suspended once the action has passed through them, and resumed with the result. Each sees each step once.
+    """
+
+    def __init__(self, name: Hashable, raw: AgentEnv, chain: Sequence[Preprocessor], training: bool) -> None:
+        self.name, self._raw = name, raw
+        self.env, self.keeper = prepare(raw, chain, training)
+        self._wrapped = not all(isinstance(layer, MaskToInfo | ScoreKeeper | AgentEnv) for layer in layers(self.env))
         self.row = -1
         self.length = 0
         self.action: Any = None
         self.encoded_action: list[float] = []
+        self._suspended: greenlet | None = None
+        self._layers_before_step: list[Any] | None = None
 
-    def begin(self, news: News, seed: int) -> tuple[Any, dict[str, Any]]:
-        self._seat.news = news
-        try:
-            result = self.env.reset(seed=seed)
-        except _Asked:
-            raise _steps_by_itself() from None
-        self.keeper.score = float(news[1])  # what a turn-based game gave before the first move
-        return result
+    def begin(self, result: StepResult, seed: int) -> tuple[Any, dict[str, Any]]:
+        self._raw.result = result
+        first = self.env.reset(seed=seed)
+        self.keeper.score = float(result[1])  # what a turn-based game gave before the first move
+        return first
 
-    def raw_action(self) -> Any:
+    def start_step(self, snapshot: bool) -> Any:
+        """The action as the wrappers pass it on. Ask for a `snapshot` if a checkpoint may come before the result."""
         if not self._wrapped:
             return self.action
-        try:
-            self.env.step(self.action)
-        except _Asked as asked:
-            return asked.args[0]
-        raise _steps_by_itself()
+        if snapshot:
+            self._layers_before_step = copy.deepcopy(save_layers(self.env))
+        self._suspended, self._raw.suspend = greenlet(self.env.step), getcurrent().switch
+        action = self._suspended.switch(self.action)
+        if self._suspended.dead:
+            raise _steps_by_itself()
+        return action
 
-    def hear(self, news: News) -> Any:
-        self._seat.news = news
+    def finish_step(self, result: StepResult) -> Any:
+        self._raw.result = result
         self.length += 1
-        try:
-            return self.env.step(self.action)
-        except _Asked:
-            raise _steps_by_itself() from None
+        suspended, self._suspended, self._layers_before_step = self._suspended, None, None
+        return self.env.step(self.action) if suspended is None else suspended.switch()
+
+    def saved_layers(self) -> list[Any]:
+        """A suspended step cannot be saved, so this is the state from which to start it again."""
+        return self._layers_before_step or save_layers(self.env)
 
 
 def _steps_by_itself() -> InputError:

@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api.seeding import derive_seed
-from zoo_core.envs.batched.copies import load_layers, save_layers
-from zoo_core.envs.worlds.bodies import Body, Seat
-from zoo_core.envs.worlds.pettingzoo import News, World
+from zoo_core.envs.batched.copies import load_layers
+from zoo_core.envs.worlds.bodies import AgentEnv, Body
+from zoo_core.envs.worlds.pettingzoo import StepResult, World
 from zoo_core.envs.worlds.random_agents import RandomAgent, set_action
 from zoo_core.envs.worlds.sides import Side, matches
 
@@ -47,12 +47,12 @@ class WorldCopy:
         self.cut_off()
         self._seed, self._births, self._rng = seed, 0, np.random.default_rng([seed, 1])
         self._log: list[float] | None = None if self.world.snapshots else []
-        news: Any = self.env.reset(seed=seed, options=None if options is None else dict(options))
+        results: Any = self.env.reset(seed=seed, options=None if options is None else dict(options))
         self._seat = None
         if self.world.turn_based:
             seats = [name for name in self.world.game.agents if matches(name, self.sides[0].role.patterns)]
             self._seat = seats[self._rng.integers(len(seats))] if seats else None
-        self._hear(news)
+        self._deliver(results)
 
     def advance(self) -> None:
         """Take one step of the world, once the sides have given their bodies actions."""
@@ -96,19 +96,20 @@ class WorldCopy:
                 self._log += agent.encoded_action
             if len(self._log) > MAX_LOGGED_NUMBERS:
                 self._log = None
-        news: Any = self.env.step({agent.name: agent.raw_action() for agent, _ in self.waiting})
-        self._hear(news)
+        snapshot = self.world.snapshots and self.world.turn_based
+        results: Any = self.env.step({agent.name: agent.start_step(snapshot) for agent, _ in self.waiting})
+        self._deliver(results)
 
-    def _hear(self, news: Mapping[Hashable, News]) -> None:
+    def _deliver(self, results: Mapping[Hashable, StepResult]) -> None:
         self.waiting, newborn, cut_off = [], [], False
-        for name, item in news.items():
-            over = item[2] or item[3]
+        for name, result in results.items():
+            over = result[2] or result[3]
             if (entry := self.living.get(name)) is None:
                 newborn += [] if over else [name]
                 continue
             agent, side = entry
             if side is not None:
-                observation, reward, terminated, truncated, info = agent.hear(item)
+                observation, reward, terminated, truncated, info = agent.finish_step(result)
                 # The world cannot go on without an agent that a preprocessor, such as a time limit, has stopped.
                 if side is self.sides[0] and (terminated or truncated) and not over:
                     over = cut_off = True
@@ -116,7 +117,7 @@ class WorldCopy:
                 if over:
                     side.release(agent, bool(terminated), info)
             elif not over:
-                agent.hear(item)
+                agent.observe(result)
             if over:
                 del self.living[name]
             else:
@@ -125,17 +126,17 @@ class WorldCopy:
             self.cut_off()
             return
         for name in newborn:  # only now, so that they can take the rows of the dead
-            self._welcome(name, news[name])
+            self._add_agent(name, results[name])
 
-    def _welcome(self, name: Hashable, news: News) -> None:
+    def _add_agent(self, name: Hashable, result: StepResult) -> None:
         sides = self.sides[1:] if self.world.turn_based and name != self._seat else self.sides
         side = next((side for side in sides if matches(name, side.role.patterns)), None)
         agent = self._new_agent(name, side)
         self._births += 1
         if side is None:
-            agent.hear(news)
+            agent.observe(result)
         else:
-            side.admit(self.position, agent, *agent.begin(news, derive_seed(self._seed, self._births)))
+            side.admit(self.position, agent, *agent.begin(result, derive_seed(self._seed, self._births)))
         self.waiting.append(self.living[name])
 
     def _new_agent(self, name: Hashable, side: Side | None) -> Any:
@@ -143,7 +144,7 @@ class WorldCopy:
         if side is None:
             agent = RandomAgent(self.world, name)
         else:
-            agent = Body(name, Seat(*self.world.spaces_of(name)), side.role.chain, self._training)
+            agent = Body(name, AgentEnv(*self.world.spaces_of(name)), side.role.chain, self._training)
         self.living[name] = (agent, side)
         return agent
 
@@ -168,7 +169,7 @@ class WorldCopy:
 
     @staticmethod
     def _save(body: Body) -> tuple[Any, ...]:
-        return body.row, body.length, body.encoded_action, save_layers(body.env)
+        return body.row, body.length, body.encoded_action, body.saved_layers()
 
     def _load_snapshot(self, state: Mapping[str, Any]) -> None:
         self.cut_off()
@@ -184,6 +185,8 @@ class WorldCopy:
             load_layers(agent.env, layers)
             if encoded:
                 set_action(agent, side.role.actions, encoded)
+            if name not in state["waiting"]:
+                agent.start_step(snapshot=True)
             side.seat(agent)
         self.waiting = [self.living[name] for name in state["waiting"]]
         for (array, rows), values in zip(self._views(), state["shown"], strict=True):

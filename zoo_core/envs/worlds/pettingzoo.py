@@ -9,12 +9,12 @@ from zoo_core.api import EnvFactory, InputError, RunError, ZooError
 from zoo_core.api.errors import import_extra
 from zoo_core.envs.gymnasium_factory import explain_failure, is_pettingzoo, resolve
 
-News = tuple[Any, float, bool, bool, dict[str, Any]]
+StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 """What a step gave one agent: its observation, reward, terminated, truncated and info."""
 
 
 class World(gymnasium.Env):
-    """`reset` and `step` give the `News` of some agents by id. Those whose lives go on are the ones to act next.
+    """`reset` and `step` give the `StepResult` of some agents by id. Those whose lives go on are the ones to act next.
 
     It is a Gymnasium environment only so that it can be drawn, and matched with a preprocessor, like one.
     """
@@ -39,12 +39,12 @@ class World(gymnasium.Env):
         return self.game.observation_space(name), self.game.action_space(name)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        result = self.game.reset(seed=seed) if options is None else self.game.reset(seed=seed, options=options)
+        first = self.game.reset(seed=seed) if options is None else self.game.reset(seed=seed, options=options)
         if self.turn_based:
             return self._next_turn()
-        if not (isinstance(result, tuple) and len(result) == 2):
+        if not (isinstance(first, tuple) and len(first) == 2):
             raise InputError("The environment does not return (observations, infos) from reset(). Make it do so.")
-        return self._of_all((), result[0], {}, {}, {}, result[1])
+        return self._of_all((), first[0], {}, {}, {}, first[1])
 
     def step(self, actions: Any) -> Any:
         if self.turn_based:
@@ -58,19 +58,19 @@ class World(gymnasium.Env):
     def close(self) -> None:
         self.game.close()
 
-    def _next_turn(self) -> dict[Hashable, News]:
-        game, news = self.game, {}
+    def _next_turn(self) -> dict[Hashable, StepResult]:
+        game, results = self.game, {}
         while game.agents:
             observation, reward, terminated, truncated, info = game.last()
-            news[game.agent_selection] = (observation, reward, terminated, truncated, info or {})
+            results[game.agent_selection] = (observation, reward, terminated, truncated, info or {})
             if not (terminated or truncated):
                 break
             game.step(None)
-        return news
+        return results
 
-    def _of_all(self, acted: Any, *results: Mapping[Hashable, Any]) -> dict[Hashable, News]:
-        observations, rewards, terminations, truncations, infos = results
-        alive, news = dict.fromkeys(self.game.agents), {}
+    def _of_all(self, acted: Any, *by_agent: Mapping[Hashable, Any]) -> dict[Hashable, StepResult]:
+        observations, rewards, terminations, truncations, infos = by_agent
+        alive, results = dict.fromkeys(self.game.agents), {}
         for name in dict.fromkeys(acted) | alive:
             if name not in observations:
                 raise RunError(
@@ -79,8 +79,8 @@ class World(gymnasium.Env):
                 )
             truncated = bool(truncations.get(name))
             terminated = bool(terminations.get(name)) or not (truncated or name in alive)
-            news[name] = (observations[name], rewards.get(name, 0.0), terminated, truncated, infos.get(name) or {})
-        return news
+            results[name] = (observations[name], rewards.get(name, 0.0), terminated, truncated, infos.get(name) or {})
+        return results
 
 
 class PettingZooFactory(EnvFactory):

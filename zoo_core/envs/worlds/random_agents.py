@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.envs.actions import ActionCodec, random_actions
-from zoo_core.envs.worlds.pettingzoo import News, World
+from zoo_core.envs.worlds.pettingzoo import StepResult, World
 from zoo_core.envs.wrappers import MASK
 
 
@@ -17,15 +17,15 @@ class RandomAgent:
         self.action: Any = None
         self.encoded_action: list[float] = []
 
-    def hear(self, news: News) -> None:
-        observation, *_, info = news
+    def observe(self, result: StepResult) -> None:
+        observation, *_, info = result
         mask = (observation if isinstance(observation, dict) and MASK in observation else info).get(MASK)
         self.mask = None if mask is None or not self.codec.layout.choices else self.codec.encode_mask(mask)
 
     def choose(self, rng: np.random.Generator) -> None:
         set_action(self, self.codec, random_actions(self.codec.layout, 1, self.mask, rng)[0].tolist())
 
-    def raw_action(self) -> Any:
+    def start_step(self, snapshot: bool) -> Any:
         return self.action
 
 

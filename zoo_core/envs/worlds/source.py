@@ -17,9 +17,9 @@ from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import Source, codecs_of
-from zoo_core.envs.worlds.bodies import Body, Seat
+from zoo_core.envs.worlds.bodies import AgentEnv, Body
 from zoo_core.envs.worlds.copies import WorldCopy
-from zoo_core.envs.worlds.pettingzoo import News, World
+from zoo_core.envs.worlds.pettingzoo import StepResult, World
 from zoo_core.envs.worlds.random_agents import RandomAgent
 from zoo_core.envs.worlds.sides import Player, Role, Side, matches
 from zoo_core.envs.worlds.vector import WorldsEnv
@@ -43,12 +43,12 @@ class WorldSource(Source):
         world = raw.unwrapped
         assert isinstance(world, World)
         start = time.perf_counter()
-        news = world.reset(seed=seed)
+        results = world.reset(seed=seed)
         seconds = time.perf_counter() - start
         ids = _own_ids(world, request)
         most_alive = request.max_agents or _most_alive(world, request.ids)
-        name, first = _first_turn(world, request, news, np.random.default_rng(seed))
-        body = Body(name, Seat(*world.spaces_of(name)), request.preprocessors or (), request.training)
+        name, first = _first_turn(world, request, results, np.random.default_rng(seed))
+        body = Body(name, AgentEnv(*world.spaces_of(name)), request.preprocessors or (), request.training)
         observations, actions = codecs_of(body.env, body.begin(first, seed)[1])
         return cls(
             *(factory, request, seed, observations, actions, seconds, None),
@@ -99,10 +99,10 @@ class WorldSource(Source):
         return WorldsEnv(copies, np.random.default_rng([self.seed, *indices]) if request.training else None)
 
 
-def first_seat(world: World, patterns: Sequence[str]) -> Seat:
+def first_seat(world: World, patterns: Sequence[str]) -> AgentEnv:
     """One of the role's agents as a Gymnasium environment, for choosing a preprocessor."""
     world.reset(seed=0)
-    return Seat(*world.spaces_of(matching_ids(world, patterns)[0]))
+    return AgentEnv(*world.spaces_of(matching_ids(world, patterns)[0]))
 
 
 def matching_ids(world: World, patterns: Sequence[str]) -> list[Hashable]:
@@ -134,21 +134,21 @@ def _most_alive(world: World, patterns: Sequence[str]) -> int:
 
 
 def _first_turn(
-    world: World, request: EnvRequest, news: Mapping[Hashable, News], rng: np.random.Generator
-) -> tuple[Hashable, News]:
+    world: World, request: EnvRequest, results: Mapping[Hashable, StepResult], rng: np.random.Generator
+) -> tuple[Hashable, StepResult]:
     for _ in range(_MOST_STEPS_TO_A_TURN):
         actions = {}
-        for name, item in news.items():
+        for name, item in results.items():
             if item[2] or item[3]:
                 continue
             if matches(name, request.ids):
                 return name, item
             agent = RandomAgent(world, name)
-            agent.hear(item)
+            agent.observe(item)
             agent.choose(rng)
             actions[name] = agent.action
         try:
-            news = world.step(actions) if actions else world.reset(seed=int(rng.integers(2**31)))
+            results = world.step(actions) if actions else world.reset(seed=int(rng.integers(2**31)))
         except RunError as error:
             raise InputError(str(error)) from error
     raise InputError(
