@@ -1,8 +1,6 @@
 """A trace is right or it is dropped with one line of explanation, and rounding alone never drops it."""
 
 import logging
-from collections import deque
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -116,38 +114,6 @@ def test_freezing_a_parameter_is_seen_at_once():
         weight.requires_grad_(trainable)
         fast()
         assert flat.gradients.item() == trainable
-
-
-def test_a_number_that_the_function_names_is_guarded_on_every_call(caplog):
-    config = SimpleNamespace(scale=2.5)
-    fast = warmed(lambda x: x * config.scale, X)
-    config.scale = float("2.5")
-    fast(X)
-    assert fast.traced
-    config.scale = 3.0
-    assert fast(X)[0, 0] == 3
-    assert "Python value that has changed" in caplog.text
-
-
-def test_a_named_number_that_does_not_matter_is_let_go():
-    state = SimpleNamespace(steps=0)
-    fast = warmed(lambda x: x * (state.steps >= 0), X)
-    for state.steps in range(5):
-        assert fast(X)[0, 0] == 1
-    assert fast.traced
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "cause"), [(1.0, 1.000001, "Python value"), (torch.ones(()), torch.zeros(()), "replaced")]
-)
-def test_a_change_that_no_guard_reaches_is_caught_at_the_next_power_of_two(before, after, cause, caplog):
-    hidden = deque([before])
-    fast = warmed(lambda x: x * hidden[0], X)
-    hidden[0] = after
-    results = [fast(X)[0, 0] for _ in range(17, 35)]
-    assert results == [np.float32(before)] * 15 + [np.float32(after)] * 3
-    assert len(caplog.records) == 1
-    assert cause in caplog.text
 
 
 @pytest.mark.parametrize(

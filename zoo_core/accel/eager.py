@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,9 +31,23 @@ class EagerFunction:
     flat: FlatParameters | None
     device: str
 
+    @property
+    def name(self) -> str:
+        """The function as its author knows it."""
+        fn = self.fn
+        while isinstance(fn, partial):
+            fn = fn.func
+        if isinstance(fn, MethodType) and not isinstance(fn.__self__, type):
+            return f"{type(fn.__self__).__name__}.{fn.__name__}"
+        name = getattr(fn, "__qualname__", type(fn).__name__).rpartition("<locals>.")[2]
+        if name == "<lambda>":
+            return f"The lambda at {Path(fn.__code__.co_filename).name}:{fn.__code__.co_firstlineno}"
+        return name
+
     def __call__(self, *args: Any) -> Any:
         result, gradients = self.evaluate(args, self.tensors(args))
         if self.flat is not None:
+            self.flat.attach_gradients()
             for view, gradient in zip(self.flat.gradient_views, gradients, strict=True):
                 view.zero_() if gradient is None else view.copy_(gradient)
         leaves: list[Any] = []

@@ -33,7 +33,28 @@ class FlatParameters:
             parameter.grad = self.gradients.as_strided(*layout)
             self.gradient_views.append(parameter.grad)
             offset += parameter.numel()
+        self._pairs = list(zip(self.parameters, self.gradient_views, strict=True))
         self._offsets = self._current_offsets()
+
+    def attach_gradients(self) -> None:
+        """Make each `.grad` a view of `gradients` again, since `zero_grad()` sets it to None."""
+        for parameter, view in self._pairs:
+            if parameter.grad is not view and parameter.requires_grad:
+                parameter.grad = view
+
+    def gather_gradients(self) -> None:
+        """Bring into `gradients` what `backward()` has put in new `.grad` tensors after a `zero_grad()`."""
+        for parameter, view in self._pairs:
+            if (gradient := parameter.grad) is not view and gradient is not None:
+                break
+        else:
+            return
+        for parameter, view in self._pairs:
+            if parameter.grad is None:
+                view.zero_()
+            elif parameter.grad is not view:
+                parameter.grad = view.copy_(parameter.grad.detach().to_dense())
+        self.attach_gradients()
 
     def copy_from(self, other: "FlatParameters") -> None:
         """Take the values of a network of the same shape."""

@@ -33,14 +33,26 @@ class Adam:
         self._steps = 0
         self._moments = {"mean": torch.zeros_like(values), "square": torch.zeros_like(values)}
         vectors = [values, self.parameters.gradients, *self._moments.values()]
-        self._spans = np.array(_trainable_spans(self.parameters))
+        self._find_trainable()
         # PyTorch's own CPU kernels cost three times as much, and leave threads spinning against the fast path's.
         self._step: Callable[..., float] = _step_arrays if values.is_cpu else _step_tensors
         self._vectors = [vector.numpy() for vector in vectors] if values.is_cpu else vectors
 
+    def _find_trainable(self) -> None:
+        self._spans = np.array(_trainable_spans(self.parameters))
+        self._trainable = [each.requires_grad for each in self.parameters.parameters]
+
+    def zero_grad(self) -> None:
+        """Clear the gradients before a `backward()`. A function from `accel.gradient` overwrites them anyway."""
+        self.parameters.gradients.zero_()
+        self.parameters.attach_gradients()
+
     def step(self, learning_rate: float) -> float:
         """Update the parameters, and return the norm of the gradient before clipping."""
         self.parameters.check_attached()
+        self.parameters.gather_gradients()
+        if [each.requires_grad for each in self.parameters.parameters] != self._trainable:
+            self._find_trainable()
         (first, second), steps = self.betas, self._steps + 1
         limit = math.inf if self.max_grad_norm is None else self.max_grad_norm
         rate, unbias = learning_rate / (1 - first**steps), (1 - second**steps) ** -0.5

@@ -7,13 +7,13 @@ import numpy as np
 from torch import Tensor
 
 from zoo_core.accel.capture.checking import check_each_operator, close
-from zoo_core.accel.capture.guards import Guard
 from zoo_core.accel.capture.lowering import Lowering
 from zoo_core.accel.capture.recording import Recording, Untraceable
 from zoo_core.accel.capture.shortcut import shortcut
 from zoo_core.accel.capture.structure import copier, flatten
 from zoo_core.accel.eager import EagerFunction, Outcome, to_numpy
 from zoo_core.accel.graph import Value
+from zoo_core.accel.guards import Guard
 from zoo_core.accel.runtime import Program, aligned_empty
 
 
@@ -38,7 +38,7 @@ class Trace:
         outputs = [*results, *assertions, *self._gradient_outputs(lowering, outcome)]
         outputs = [(value, array) for value, array in outputs if array.size]
         self.program = Program(outputs) if outputs else None
-        self.guard = Guard(eager.fn, recording.outside, eager.flat)
+        self.guard = Guard(recording.outside, eager.flat)
         self.calls = 1
 
     def run(self, arrays: Any) -> Any:

@@ -11,8 +11,11 @@ from zoo_core.accel.capture.shortcut import MISS, no_shortcut
 from zoo_core.accel.capture.structure import flatten
 from zoo_core.accel.capture.trace import Trace
 from zoo_core.accel.eager import EagerFunction, to_numpy
+from zoo_core.accel.guards import Probe
 
 MAX_TRACES = 32
+MAX_VERSIONS = 8
+"""Traces for one signature, each for other values of what the function reads."""
 _CALLS_FOR_A_SHORTCUT = 4
 _log = logging.getLogger("zoo")
 
@@ -21,28 +24,36 @@ class TracedFunction:
     """Behaves like `eager`, but keeps a trace for each signature. Not for use from two threads at once."""
 
     def __init__(self, eager: EagerFunction) -> None:
-        self._eager = eager
+        self._eager, self._flat = eager, eager.flat
         self._traces: dict[Hashable, list[Trace]] = {}
         self._refused: set[Hashable] = set()
+        self._suspects: set[Hashable] = set()
         self._attempts = 0
         self._warned = False
         self._shortcut: Callable[[tuple[Any, ...]], Any] = no_shortcut
         self._favourite: Any = None
         """The trace that the shortcut runs."""
+        self._latest: Trace | None = None
 
     @property
     def traced(self) -> bool:
         """Whether there have been calls, and all of them ran traced."""
         return bool(self._traces) and not self._refused and not self._warned
 
+    def holds(self) -> bool:
+        """Whether the trace that ran last may run again. A loop that calls its code directly asks this first."""
+        return self._latest is not None and self._latest.guard.holds()
+
     def __call__(self, *args: Any) -> Any:
+        if self._flat is not None:
+            self._flat.attach_gradients()
         if (trace := self._favourite) is not None and (calls := trace.calls) & (calls + 1):  # No check is due.
             try:
                 result = self._shortcut(args)
             except Exception:  # It comes up again below, where it is dealt with.
                 result = MISS
             if result is not MISS:
-                trace.calls = calls + 1
+                trace.calls, self._latest = calls + 1, trace
                 return result
         return self._call_any(args)
 
@@ -67,27 +78,39 @@ class TracedFunction:
         return self._call_unmatched(signature, args, arrays)
 
     def _call_unmatched(self, signature: Hashable, args: tuple[Any, ...], arrays: list[Any]) -> Any:
-        for trace in self._traces.get(signature, ()):
-            if trace.guard.references_hold():
-                trace.guard.accept_settings()
-                return self._run(trace, args, arrays, check=True)
+        self._latest = None
         if signature in self._refused:
+            return self._eager(*args)
+        if len(stale := self._traces.get(signature, [])) >= MAX_VERSIONS:
+            if not self._warned:
+                changed = stale[0].guard.broken()
+                self._warn(f"reads a Python value that keeps changing (`{changed}`); pass it in as an array")
             return self._eager(*args)
         if self._attempts >= MAX_TRACES:
             if self._traces:
                 self._warn(f"needs over {MAX_TRACES} traces; keep shapes fixed and pass changing numbers as arrays")
             return self._eager(*args)
-        try:
-            trace = Trace(self._eager, args)
-        except (Untraceable, Exception) as error:
-            reason = _reason(error)
-        else:
-            self._attempts += 1
-            self._traces.setdefault(signature, []).insert(0, trace)
-            return self._run(trace, args, arrays, check=True)
+        # The body may run again only once this call has shown that doing so changes nothing in Python.
         # If the function itself is at fault, this raises, and nothing is held against the next call.
-        with HeavyLayerWatcher() as watcher:
+        with HeavyLayerWatcher() as watcher, Probe(self._eager.fn) as probe:
             result = self._eager(*args)
+        if reason := probe.obstacle:
+            if signature not in self._suspects:  # It may only have filled a cache.
+                self._suspects.add(signature)
+                return result
+        else:
+            self._suspects.discard(signature)
+            probe.swap_torch_state()
+            try:
+                trace = Trace(self._eager, args)
+                trace.guard.watch(probe)
+            except (Untraceable, Exception) as error:
+                reason = _reason(error)
+                probe.swap_torch_state()
+            else:
+                self._attempts += 1
+                self._traces.setdefault(signature, []).insert(0, trace)
+                return self._run(trace, args, arrays, check=True)
         self._attempts += 1
         self._refused.add(signature)
         if watcher.found:
@@ -98,6 +121,7 @@ class TracedFunction:
 
     def _run(self, trace: Trace, args: tuple[Any, ...], arrays: list[Any], check: bool) -> Any:
         try:
+            self._latest = trace
             result = trace.run(arrays)
             if check:
                 trace.check(args)
@@ -108,14 +132,14 @@ class TracedFunction:
             reason = _reason(error)
         result = self._eager(*args)  # If the arguments are at fault, this raises, and the trace stays.
         self._traces.clear()
-        self._favourite = None
+        self._favourite = self._latest = None
         self._attempts = MAX_TRACES
         self._warn(reason)
         return result
 
     @property
     def _name(self) -> str:
-        return getattr(self._eager.fn, "__qualname__", type(self._eager.fn).__name__)
+        return self._eager.name
 
     def _warn(self, reason: str) -> None:
         if not self._warned:

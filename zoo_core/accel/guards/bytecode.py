@@ -1,0 +1,95 @@
+"""What a piece of code can ask of the objects that it is given, judged from its instructions."""
+
+import dis
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+ANY, LAYOUT, AS_TENSOR = "any", "layout", "as tensor"
+"""Uses of a value. The only other is `(key,)`, for the item with a constant key."""
+ANY_USE = frozenset([ANY])
+
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_NO_EFFECT = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "KW_NAMES", "NOP")
+_LAYOUT = ("shape", "dtype", "ndim", "size")
+_TO_TENSOR = ("from_numpy", "as_tensor", "tensor")
+_REFLECTION = {"vars", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """The names that some code mentions. It may read less than this says, but never more."""
+
+    attributes: tuple[str, ...] = ()
+    globals: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    narrow_uses: tuple[tuple[str, frozenset[Any]], ...] = ()
+    reflects: bool = False
+    """Whether it computes the names of attributes, and so may read any."""
+
+    def uses(self, name: str) -> frozenset[Any]:
+        return next((uses for each, uses in self.narrow_uses if each == name), ANY_USE)
+
+
+@lru_cache(maxsize=4096)
+def reader_of(code: CodeType) -> Reader:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _NO_EFFECT]
+    attributes = {each for each in code.co_consts if isinstance(each, str) and each.isidentifier()}
+    attributes |= {name for each in code.co_consts if isinstance(each, tuple) for name in each if isinstance(name, str)}
+    uses: dict[str, set[Any]] = defaultdict(set, {name: {ANY} for name in attributes})
+    scope, imports, reflects = set(), set(), False
+    for index, step in enumerate(steps):
+        kind, name = step.opname, step.argval
+        if kind == "IMPORT_NAME":
+            imports |= {name, name.partition(".")[0]}
+        elif step.opcode in dis.hasname:
+            (scope if kind.endswith(("GLOBAL", "NAME")) else attributes).add(name)
+            reflects |= name in _REFLECTION
+            if name in ("getattr", "hasattr", "setattr"):
+                reflects |= not _has_constant_name(steps, index)
+        elif step.opcode not in (*dis.haslocal, *dis.hasfree) or kind in ("MAKE_CELL", "STORE_FAST"):
+            continue
+        for each in name if isinstance(name, tuple) else (name,):  # Newer Pythons load two variables at once.
+            uses[each].add(_use(steps, index) if each is name else ANY)
+    if "globals" in scope or "eval" in scope:
+        scope |= attributes
+    narrow = tuple((name, frozenset(found)) for name, found in uses.items() if ANY not in found and not reflects)
+    return Reader(tuple(sorted(attributes)), tuple(sorted(scope)), tuple(sorted(imports)), narrow, reflects)
+
+
+def _has_constant_name(steps: list[dis.Instruction], index: int) -> bool:
+    """Whether the call that starts here is like `getattr(a.b, "name")`, with at most a simple third argument."""
+    name = _end_of_path(steps, index + 1) + 1
+    end = name + 1
+    if end < len(steps) and steps[end].opname.startswith((*_VARIABLE_LOADS, *_CONSTANT_LOADS)):
+        end = _end_of_path(steps, end) + 1
+    return end < len(steps) and (steps[name].opname, steps[end].opname) == ("LOAD_CONST", "CALL") and steps[end].argval > 1
+
+
+def _end_of_path(steps: list[dis.Instruction], start: int) -> int:
+    """The last step of `a.b.c`."""
+    while start + 2 < len(steps) and steps[start + 1].opname in _ATTRIBUTE_LOADS:
+        start += 1
+    return min(start, len(steps) - 2)
+
+
+def _use(steps: list[dis.Instruction], index: int) -> Any:
+    """What becomes of the value that this step loads."""
+    if not steps[index].opname.startswith((*_ATTRIBUTE_LOADS, *_VARIABLE_LOADS)) or index + 2 >= len(steps):
+        return ANY
+    first, second = steps[index + 1 : index + 3]
+    if first.opname in _ATTRIBUTE_LOADS:
+        return LAYOUT if first.argval in _LAYOUT else ANY
+    if first.opname in _CONSTANT_LOADS and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"):
+        return (first.argval,) if isinstance(first.argval, int | str) else ANY
+    start = index
+    while steps[start].opname in _ATTRIBUTE_LOADS:
+        start -= 1
+    loads = (*_ATTRIBUTE_LOADS, *_VARIABLE_LOADS, *_CONSTANT_LOADS)
+    following = next(step for step in [*steps[index + 1 :], steps[-1]] if step is steps[-1] or step.opname not in loads)
+    is_first_argument = steps[start].opname.startswith(_VARIABLE_LOADS) and steps[start - 1].argval in _TO_TENSOR
+    return AS_TENSOR if is_first_argument and following.opname in ("CALL", "CALL_KW") else ANY

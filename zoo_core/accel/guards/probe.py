@@ -1,0 +1,151 @@
+"""Watches one call in plain PyTorch, to learn which Python state it reads and whether it changes any."""
+
+import sys
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from zoo_core.accel.guards.bytecode import Reader, reader_of
+from zoo_core.accel.guards.facts import Fact, compile_test
+from zoo_core.accel.guards.survey import Survey, is_library
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_MODULE_CALL = Reader(attributes=("forward", *_HOOKS), globals=tuple(f"_global{name}" for name in _HOOKS))
+_OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "_random", "select", "_sqlite3"}
+_OUTSIDE_CALLS = {"print", "input", "datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
+_SEEDING = {"manual_seed", "seed", "set_state"}
+_USER, _LIBRARY, _IGNORED, _IMPORTING = range(4)
+
+
+class Probe:
+    """A context around one call of `fn`. Afterwards, `obstacle` says why a trace cannot stand in for it, if so.
+
+    The interpreter reports each Python function as it starts. All that the function can reach through the names in
+    its code is noted then. If a note is no longer true at the end, the call has changed that state.
+    """
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.facts: list[Fact] = []
+        self.shared_arrays: list[np.ndarray] = []
+        self.tensors: list[torch.Tensor] = []
+        self.obstacle = ""
+        self._survey = Survey()
+        self._survey.visit(fn, Reader(), "the function", lasting=True)
+        self._survey.visit(torch.default_generator, Reader(), "the generator", lasting=True)
+        self._frames: list[tuple[int, Reader | None]] = []
+        self._torch_state: list[tuple[Any, Any]] = []
+
+    def __enter__(self) -> "Probe":
+        self._profiler: Any = sys.getprofile()
+        sys.setprofile(self._observe)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if sys.getprofile() != self._observe:
+            self.obstacle = self.obstacle or "could not be watched to its end"
+        sys.setprofile(self._profiler if callable(self._profiler) else None)
+        if hasattr(self._profiler, "enable"):  # cProfile's hook is not a Python function.
+            self._profiler.enable()
+        survey, lasting = self._survey, self._survey.lasting()
+        self.facts = [fact for owner in lasting for fact in survey.facts[owner].values()]
+        self.shared_arrays = _of(lasting, survey.shared_arrays)
+        self.tensors = _of(lasting, survey.tensors)
+        self._torch_state = _of(lasting, survey.torch_state)
+        facts = self.facts + _of(lasting, survey.call_facts)
+        if not self.obstacle and not compile_test(facts)():
+            changed = next((fact.label for fact in facts if not fact.holds()), "a value")
+            self.obstacle = f"changes Python state (`{changed}`); make that change outside"
+        self.obstacle = self.obstacle or next(iter(_of(lasting, survey.obstacles)), "")
+        del self._survey
+
+    def swap_torch_state(self) -> None:
+        """Undo what the call did to tensors and PyTorch's generators, so that a trace can do it. Again, to redo it."""
+        earlier = self._torch_state
+        self._torch_state = [
+            (each, each.get_state() if isinstance(each, torch.Generator) else each.clone()) for each, _ in earlier
+        ]
+        # Where two tensors share a storage, the first copy made is the true one.
+        for (each, copy), (_, now) in reversed(list(zip(earlier, self._torch_state, strict=True))):
+            if isinstance(each, torch.Generator):
+                each.set_state(copy)
+            elif each.nbytes() == copy.nbytes() and not torch.equal(_as_bytes(now), _as_bytes(copy)):
+                each.copy_(copy)
+
+    def _observe(self, frame: FrameType, event: str, arg: Any) -> None:
+        if self.obstacle:
+            return
+        try:
+            if event == "call":
+                self._start(frame)
+            elif event == "return" and self._frames:
+                self._finish(frame, arg)
+            elif event == "c_call" and self._frames:
+                self._call_builtin(arg, self._frames[-1][0])
+        except Exception as error:  # An odd object must not break the user's call.
+            self.obstacle = self.obstacle or f"cannot be watched ({error})"
+
+    def _start(self, frame: FrameType) -> None:
+        caller = self._frames[-1][0] if self._frames else _IGNORED
+        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_name
+        role = _role(module, caller)
+        self._frames.append((role, None))
+        if role in (_IGNORED, _IMPORTING):
+            return
+        self._survey.start(frame.f_code)
+        variables, reader = frame.f_locals, reader_of(frame.f_code)
+        if module == "torch.autograd" and name == "backward":
+            self.obstacle = "calls backward(); use `accel.gradient`"
+        if module == nn.Module.__module__ and name in ("_wrapped_call_impl", "_call_impl", "inner"):
+            self._survey.visit_globals(frame.f_globals, _MODULE_CALL)
+            self._survey.visit(variables["self"], _MODULE_CALL, type(variables["self"]).__name__)
+            return
+        if module == nn.Module.__module__ and name in ("__getattr__", "__setattr__"):
+            self._survey.visit(variables["self"], Reader(attributes=(variables["name"],)), "self")
+            return
+        self._frames[-1] = role, reader
+        if role == _USER:
+            self._survey.visit_globals(frame.f_globals, reader)
+        for label, item in list(variables.items()):
+            self._survey.visit(item, reader, label)
+
+    def _finish(self, frame: FrameType, result: Any) -> None:
+        role, reader = self._frames.pop()
+        if reader and role == _USER:  # For objects that reached it inside a container that a callee filled.
+            for label, item in list(frame.f_locals.items()):
+                self._survey.visit(item, reader, label)
+        if self._frames and (caller := self._frames[-1][1]):
+            self._survey.visit(result, caller, f"{frame.f_code.co_name}()")
+
+    def _call_builtin(self, fn: Any, role: int) -> None:
+        owner = getattr(fn, "__self__", None)
+        if role != _IMPORTING and isinstance(owner, torch.Generator) and fn.__name__ in _SEEDING:
+            self.obstacle = "seeds a generator; do that outside"
+        module = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
+        if role == _USER and (module in _OUTSIDE_WORLD or fn.__qualname__ in _OUTSIDE_CALLS):
+            self.obstacle = self.obstacle or f"calls {fn.__qualname__}(), which a trace would skip; do that outside"
+
+
+def _role(module: str, caller: int) -> int:
+    if caller == _IMPORTING or module.startswith(("importlib._bootstrap", "_frozen_importlib")):
+        return _IMPORTING
+    if module.startswith("zoo_core.accel."):
+        return _IGNORED
+    if is_library(module):
+        return _LIBRARY
+    if module.partition(".")[0] in sys.stdlib_module_names and caller != _USER:
+        return _IGNORED  # A library's own bookkeeping.
+    return _USER
+
+
+def _of(owners: list[int], table: dict[int, Any]) -> list[Any]:
+    """The entries of these owners, in the order in which they were made."""
+    wanted = set(owners)
+    return [entry for owner, entry in table.items() if owner in wanted]
+
+
+def _as_bytes(storage: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8).set_(storage)
