@@ -223,7 +223,7 @@ EFFECTS = {
     "iterator": (lambda x, w: x * next(w.counter), "`w.counter`"),
     "generator": (lambda x, w: x * next(w.stream), "`w.stream`"),
     "NumPy generator": (lambda x, w: x * w.random.random(), "random state"),
-    "np.random": (lambda x, w: x * np.random.rand(), "random state"),  # noqa: NPY002
+    "np.random": (lambda x, w: x * np.random.rand(), "random state"),
     "random": (lambda x, w: x * random.random(), "random"),
     "seed": (reseed, "seeds"),
     "print": (lambda x, w: print("called") or x, "print()"),
@@ -239,7 +239,7 @@ def test_side_effects_happen_once_a_call_and_are_named(case, caplog, capsys):
         w = world()
         w.counter, w.stream, w.random = itertools.count(), (n for n in range(99)), np.random.default_rng(0)
         w.tally = defaultdict(list)
-        np.random.seed(0)  # noqa: NPY002
+        np.random.seed(0)
         random.seed(0)
         fast = Accelerator(enabled).function(functools.partial(fn, w=w))
         return [fast(X).tolist() for _ in range(9)], len(w.tally), capsys.readouterr().out
@@ -280,7 +280,9 @@ def test_what_is_too_large_to_watch_runs_in_plain_pytorch(large, caplog):
 
 
 def test_state_inside_an_extension_is_caught_by_the_periodic_check(caplog):
-    read = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)(ctypes.cast(ctypes.CDLL(None).atof, ctypes.c_void_p).value)
+    read = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)(
+        ctypes.cast(ctypes.CDLL(None).atof, ctypes.c_void_p).value
+    )
     memory = ctypes.create_string_buffer(b"1")
     address = ctypes.c_char_p(ctypes.addressof(memory))
     call = functools.partial(read, address)

@@ -41,7 +41,8 @@ def reader_of(code: CodeType) -> Reader:
     attributes = {each for each in code.co_consts if isinstance(each, str) and each.isidentifier()}
     attributes |= {name for each in code.co_consts if isinstance(each, tuple) for name in each if isinstance(name, str)}
     uses: dict[str, set[Any]] = defaultdict(set, {name: {ANY} for name in attributes})
-    scope, imports, reflects = set(), set(), False
+    scope: set[str] = set()
+    imports, reflects = set(), False
     for index, step in enumerate(steps):
         kind, name = step.opname, step.argval
         if kind == "IMPORT_NAME":
@@ -67,7 +68,9 @@ def _has_constant_name(steps: list[dis.Instruction], index: int) -> bool:
     end = name + 1
     if end < len(steps) and steps[end].opname.startswith((*_VARIABLE_LOADS, *_CONSTANT_LOADS)):
         end = _end_of_path(steps, end) + 1
-    return end < len(steps) and (steps[name].opname, steps[end].opname) == ("LOAD_CONST", "CALL") and steps[end].argval > 1
+    return (
+        end < len(steps) and (steps[name].opname, steps[end].opname) == ("LOAD_CONST", "CALL") and steps[end].argval > 1
+    )
 
 
 def _end_of_path(steps: list[dis.Instruction], start: int) -> int:

@@ -19,7 +19,7 @@ class Guard:
     """`holds()` says whether the trace may run. It stays the same function, so a caller may keep it.
 
     Most facts have a stamp. While no stamp has moved, one comparison vouches for all of those. An object whose stamp
-    keeps moving for another reason, as a trainer's does when it counts steps, has its facts tested in full from then on.
+    keeps moving for another reason, as a trainer's does when it counts steps, has its facts tested in full.
     """
 
     def __init__(self, read: list[Tensor], flat: FlatParameters | None) -> None:

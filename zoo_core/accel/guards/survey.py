@@ -32,7 +32,7 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _RANDOM_TYPES = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _FIXED_LAYOUTS = (Tensor, np.ndarray, np.dtype, torch.dtype, torch.device, slice, range)
 _FIXED_CODE = (types.FunctionType, types.GetSetDescriptorType, types.MemberDescriptorType)
-_WRAPPERS = (
+_WRAPPERS: tuple[type, ...] = (
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, types.MappingProxyType),
     *(partial, property, staticmethod, classmethod, type({}.keys()), type({}.values()), type({}.items())),
 )
@@ -297,7 +297,7 @@ def _is_mutable_class(kind: type) -> bool:
 
 def _instance_dict(item: Any) -> dict[str, Any]:
     try:
-        holder = type(item).__getattribute__(item, "__dict__")
+        holder = getattr(type(item), "__getattribute__")(item, "__dict__")  # noqa: B009 (skips `__getattr__`)
     except (AttributeError, TypeError):
         return _NO_DICT
     return holder if isinstance(holder, dict) else _NO_DICT
