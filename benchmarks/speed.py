@@ -1,75 +1,53 @@
 """Trains zoo-core and its peers on the same work, in turns, and prints the ratios of their speeds.
 
-    python benchmarks/speed.py [ROW...] [--repeats N] [--sbx PYTHON] [--rllib PYTHON] [--save]
+    python benchmarks/speed.py [ROW...] [--sbx PYTHON] [--rllib PYTHON] [--save]
+    python benchmarks/speed.py dqn sac --no-peer --against HEAD~1 --turns 3
     python benchmarks/speed.py --table
 
-SBX and RLlib each need a virtual environment of their own, which `make speed` sets up. Each side first tries its
-thread and worker counts and keeps the fastest. Run it on an idle machine.
+Each side first tries its thread and worker counts and keeps the fastest. Then each trains for at least 5 seconds after
+its warm-up, in turn, 5 times. SBX and RLlib each need a virtual environment of their own, which `make speed` sets up.
+Run it on an idle machine.
 """
 
 import argparse
 import contextlib
 import itertools
-import json
-import os
 import secrets
-import subprocess
-import sys
-from pathlib import Path
 from statistics import median
 
 from saved_results import load_results, save_result
 from speed_ceilings import ceiling
-from speed_rows import ROWS, Timing
+from speed_rows import ROWS, Row
+from speed_sides.process import Side, checkout
+from speed_sides.stopwatch import Timing
 
 from zoo_core.executors.ray_session import closed_variables, cluster_folder
 
-HEADER = """\
-| Row | zoo-core | SB3 | Over SB3 (range) | Target | SBX | RLlib | Over the fastest | Ceiling | Of the ceiling |
-|---|---|---|---|---|---|---|---|---|---|"""
+TURNS, SECONDS = 5, 5.0
+TRYING_SECONDS = 2.0
 RLLIB_SLACK = 0.1
 """RLlib trains on one more step for each episode, so its counts cannot be made exactly the same."""
+PEER_COLUMNS = ["SB3", "Over SB3 (range)", "Target", "SBX", "RLlib", "Over the fastest", "Ceiling", "Of the ceiling"]
 
 
-class Side(contextlib.ExitStack):
-    """A process for each library, so that none inherits another's thread pools."""
-
-    def __init__(self, module: str, python: str) -> None:
-        super().__init__()
-        self.module, variables = module, dict(os.environ)
-        variables.pop("GOMP_SPINCOUNT", None)  # importing zoo_core set it, and the peers keep their own defaults
-        if module == "rllib":
-            variables |= closed_variables(self.enter_context(cluster_folder()), secrets.token_hex(32))
-        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parent}
-        command = [os.path.abspath(python), "-m", "speed_sides", module]
-        self._process = self.enter_context(subprocess.Popen(command, env=variables, **options))
-
-    def time(self, row: str, threads: int, workers: int) -> Timing | None:
-        print(json.dumps([row, threads, workers]), file=self._process.stdin, flush=True)
-        if not (line := self._process.stdout.readline()):
-            raise SystemExit(f"The {self.module} side failed on {row}; see above.")
-        return (answer := json.loads(line)) and Timing(*answer)
-
-    def fastest_way(self, name: str) -> tuple[int, int] | None:
-        row = ROWS[name]
-        threads = row.threads if self.module in ("ours", "sb3") else row.threads[:1]
-        ways = list(itertools.product(threads, (1,) if self.module == "rllib" else row.workers))
-        if len(ways) == 1:
-            return ways[0]
-        timings = {way: timing.rate for way in ways if (timing := self.time(name, *way))}
-        return max(timings, key=timings.__getitem__, default=None)
+def fastest_way(side: Side, row: Row, seconds: float) -> tuple[int, int] | None:
+    threads = row.threads if side.module in ("ours", "sb3") else row.threads[:1]
+    ways = list(itertools.product(threads, (1,) if side.module == "rllib" else row.workers))
+    if len(ways) == 1:
+        return ways[0]
+    rates = {way: timing.rate for way in ways if (timing := side.call("time_row", row, seconds, *way))}
+    return max(rates, key=rates.__getitem__, default=None)
 
 
-def measure(name: str, repeats: int, sides: dict[str, Side]) -> dict:
-    row = ROWS[name]
-    sides = {key: side for key, side in sides.items() if key in ("ours", "sb3") or not row.settings}
-    ways = {key: way for key, side in sides.items() if (way := side.fastest_way(name))}
+def measure(row: Row, turns: int, seconds: float, sides: dict[str, Side]) -> dict:
+    sides = {key: side for key, side in sides.items() if side.module in ("ours", "sb3") or not row.settings}
+    ways = {key: way for key, side in sides.items() if (way := fastest_way(side, row, min(seconds, TRYING_SECONDS)))}
     timings: dict[str, list[Timing]] = {key: [] for key in ways}
-    for _ in range(repeats):
+    for _ in range(turns):
         for key, found in timings.items():
-            # One that is far behind SB3 decides nothing, and is by far the slowest to repeat.
-            if not (found and found[0].rate < timings["sb3"][0].rate / 2):
-                found += filter(None, [sides[key].time(name, *ways[key])])
+            # A peer that is far behind SB3 decides nothing, and is by far the slowest to repeat.
+            if not (key in ("sbx", "rllib") and found and found[0].rate < timings["sb3"][0].rate / 2):
+                found += filter(None, [sides[key].call("time_row", row, seconds, *ways[key])])
     timings = {key: found for key, found in timings.items() if found}
     for key, found in timings.items():
         # A generation of whole episodes has no fixed length, so evolution's counts cannot be made equal.
@@ -79,33 +57,46 @@ def measure(name: str, repeats: int, sides: dict[str, Side]) -> dict:
         "rates": {key: [round(timing.rate, 1) for timing in found] for key, found in timings.items()},
         "threads_and_workers": {key: ways[key] for key in timings},
         "steps_and_updates": {key: found[0][1:] for key, found in timings.items()},
-        "ceiling": ceiling(row),
-    }
+    } | ({"ceiling": ceiling(row)} if "sb3" in timings else {})
 
 
 def check_same_work(ours: Timing, peer: Timing, name: str, slack: float) -> None:
-    if any(abs(theirs - own) > slack * own for own, theirs in zip(ours[1:], peer[1:], strict=True)):
-        raise SystemExit(f"The two sides did different work: {ours} against {name}'s {peer}")
+    own, theirs = ours.updates * peer.steps, peer.updates * ours.steps
+    if not own or abs(theirs - own) > slack * own:
+        raise SystemExit(f"The two sides made different numbers of updates a step: {ours} against {name}'s {peer}")
 
 
 def table_line(name: str, found: dict) -> str:
     rates = {key: median(values) for key, values in found["rates"].items()}
-    ratios = [ours / peer for ours, peer in zip(found["rates"]["ours"], found["rates"]["sb3"], strict=True)]
-    ours, (limit, cause), target = rates.pop("ours"), found["ceiling"], ROWS[name].target
-    cells = [
-        *(name, f"{ours:,.0f}", f"{rates['sb3']:,.0f}"),
-        f"**{median(ratios):.1f}x** ({min(ratios):.1f} to {max(ratios):.1f})",
-        "" if target is None else f"{target:g}x" + ("" if median(ratios) >= target else " (miss)"),
-        *(f"{rates[key]:,.0f}" if key in rates else "" for key in ("sbx", "rllib")),
-        *(f"{ours / max(rates.values()):.1f}x", f"{limit:,} ({cause})", f"{ours / limit:.0%}"),
-    ]
+    ours, target = rates["ours"], ROWS[name].target
+
+    def beside(key: str) -> tuple[float, list[str]]:
+        ratios = [own / other for own, other in zip(found["rates"]["ours"], found["rates"][key], strict=True)]
+        ratio = median(ratios)
+        digits = 1 if ratio >= 3 else 2
+        spread = f"{min(ratios):.{digits}f} to {max(ratios):.{digits}f}"
+        return ratio, [f"{rates[key]:,.0f}", f"**{ratio:.{digits}f}x** ({spread})"]
+
+    cells = [name, f"{ours:,.0f}", *(beside("other")[1] if "other" in rates else ())]
+    if "sb3" in rates:
+        (ratio, sb3_cells), (limit, cause) = beside("sb3"), found["ceiling"]
+        cells += [
+            *sb3_cells,
+            "" if target is None else f"{target:g}x" + ("" if ratio >= target else " (miss)"),
+            *(f"{rates[key]:,.0f}" if key in rates else "" for key in ("sbx", "rllib")),
+            f"{ours / max(rates.get(key, 0) for key in ('sb3', 'sbx', 'rllib')):.1f}x",
+            *(f"{limit:,} ({cause})", f"{ours / limit:.0%}"),
+        ]
     return f"| {' | '.join(cells)} |"
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--turns", "--repeats", type=int, default=TURNS, help="how often each side is timed")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="the least time of a turn")
+    parser.add_argument("--no-peer", action="store_true", help="leave out Stable-Baselines3")
+    parser.add_argument("--against", metavar="COMMIT|FOLDER", help="time another zoo-core in turn with this one")
     parser.add_argument("--sbx", metavar="PYTHON", help="an interpreter that has sbx-rl")
     parser.add_argument("--rllib", metavar="PYTHON", help="an interpreter that has ray[rllib]")
     parser.add_argument("--save", action="store_true", help="update results/speed.json")
@@ -113,17 +104,45 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
-    print(HEADER)
+    if options.turns < 1:
+        parser.error("--turns must be at least 1")
+    if options.no_peer and (options.sbx or options.rllib):
+        parser.error("--sbx and --rllib are timed beside Stable-Baselines3: leave out --no-peer")
+    if (options.save or options.table) and (options.no_peer or options.against):
+        parser.error("the saved table is of this checkout and its peers: leave out --no-peer and --against")
+    if options.save and (options.turns < TURNS or options.seconds < SECONDS):
+        parser.error(f"--save takes at least {TURNS} turns of {SECONDS:g} seconds")
+    return options
+
+
+def start_sides(options: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, Side]:
+    enter = stack.enter_context
+    sides = {"ours": enter(Side("ours", enter(checkout())))}
+    if options.against:
+        sides["other"] = enter(Side("ours", enter(checkout(options.against))))
+    if not options.no_peer:
+        sides["sb3"] = enter(Side("sb3", {}))
+    if options.sbx:
+        sides["sbx"] = enter(Side("sbx_jax", {}, options.sbx))
+    if options.rllib:
+        variables = closed_variables(enter(cluster_folder()), secrets.token_hex(32))
+        sides["rllib"] = enter(Side("rllib", variables, options.rllib))
+    return sides
+
+
+def main() -> None:
+    options = parse_options()
+    columns = ["Row", "zoo-core", *([options.against, "Over that (range)"] if options.against else ())]
+    columns += [] if options.no_peer else PEER_COLUMNS
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     if options.table:
         saved = load_results("speed")
-        print("\n".join(table_line(name, saved[name]) for name in ROWS if name in saved))
+        print("\n".join(table_line(name, saved[name]) for name in options.rows or ROWS if name in saved))
         return
-    wanted = {"ours": sys.executable, "sb3": sys.executable, "sbx": options.sbx, "rllib": options.rllib}
     with contextlib.ExitStack() as stack:
-        modules = {"sbx": "sbx_jax"}
-        sides = {key: stack.enter_context(Side(modules.get(key, key), path)) for key, path in wanted.items() if path}
+        sides = start_sides(options, stack)
         for name in options.rows or ROWS:
-            found = measure(name, options.repeats, sides)
+            found = measure(ROWS[name], options.turns, options.seconds, sides)
             print(table_line(name, found), flush=True)
             if options.save:
                 save_result("speed", name, found)

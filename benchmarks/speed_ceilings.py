@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Callable
 
 import gymnasium
 import torch
@@ -35,9 +36,9 @@ def calls_a_second(call) -> float:
 
 
 @functools.cache
-def env_rate(env_id: str) -> float:
+def env_rate(maker: str | Callable[[], gymnasium.Env]) -> float:
     """A bare loop on one core, with actions drawn beforehand."""
-    env: gymnasium.Env = GymnasiumFactory().make(env_id, {})
+    env: gymnasium.Env = GymnasiumFactory().make(maker, {})
     env.reset(seed=0)
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(500)]

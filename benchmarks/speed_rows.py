@@ -1,19 +1,24 @@
 """The work of each speed row, written once for zoo-core and once for Stable-Baselines3."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
+
+import gymnasium
+import numpy as np
 
 NATURE_CNN, ITS_FIRST_LAYER = 9_350_000, 3_280_000
 """Multiplications for one frame stack."""
 SIZES = {"CartPole-v1": (4, 2), "LunarLander-v3": (8, 4), "Hopper-v5": (11, 3)}
 
 
-class Timing(NamedTuple):
-    rate: float
-    """Environment steps a second, after the warm-up."""
-    steps: int
-    updates: int
+def minatar_breakout() -> gymnasium.Env:
+    """MinAtar/Breakout-v1 as [4, 10, 10] floats, which every side takes as they are."""
+    from minatar.gym import BaseEnv
+
+    env, space = BaseEnv("breakout", use_minimal_action_set=True), gymnasium.spaces.Box(0, 1, (4, 10, 10))
+    return gymnasium.wrappers.TransformObservation(env, lambda grid: grid.transpose(2, 0, 1).astype(np.float32), space)
 
 
 def dense(*widths: int) -> int:
@@ -23,10 +28,9 @@ def dense(*widths: int) -> int:
 @dataclass(frozen=True)
 class Row:
     algorithm: str
-    env: str
-    steps: int
+    env: str | Callable[[], gymnasium.Env]
     warm_up: int
-    """Steps before the clock starts."""
+    """Steps before the clock starts, which include the first updates."""
     target: float | None
     multiplications: float
     """For each environment step. A backward pass counts as two forward ones."""
@@ -41,7 +45,7 @@ class Row:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def ppo(env: str, copies: int, steps: int, minibatch: int, epochs: int, rounds: int, target: Any, **more: Any) -> Row:
+def ppo(env: str, copies: int, steps: int, minibatch: int, epochs: int, target: Any, **more: Any) -> Row:
     ours = {
         "num_envs": copies,
         "rollout_steps": steps,
@@ -54,14 +58,13 @@ def ppo(env: str, copies: int, steps: int, minibatch: int, epochs: int, rounds: 
         "normalize_returns": False,
     } | more.pop("ours", {})
     peer = {"n_steps": steps, "batch_size": minibatch, "n_epochs": epochs} | more.pop("peer", {})
-    size = copies * steps
-    warm_up = size * max(1, rounds // 5)
+    warm_up = more.pop("warm_up", None) or copies * steps
     work = more.pop("multiplications", None) or (1 + 3 * epochs) * 2 * dense(SIZES[env][0], 64, 64, SIZES[env][1])
     peer_class = more.pop("peer_class", "PPO")
-    return Row("ppo", env, size * rounds, warm_up, target, work, ours, peer_class, peer, copies, **more)
+    return Row("ppo", env, warm_up, target, work, ours, peer_class, peer, copies, **more)
 
 
-def dqn(width: int, batch: int, every: int, updates: int, steps: int, target: float, extensions: bool = False) -> Row:
+def dqn(width: int, batch: int, every: int, updates: int, warm_up: int, target: float, extensions: bool = False) -> Row:
     ours = {
         "hidden": [width, width],
         "activation": "relu",
@@ -89,7 +92,26 @@ def dqn(width: int, batch: int, every: int, updates: int, steps: int, target: fl
         "target_update_interval": 1000,
     }
     work = (1 + updates * batch / every * (5 if extensions else 4)) * dense(4, width, width, 2)
-    return Row("dqn", "CartPole-v1", steps, steps // 3, target, work, ours, "DQN", peer)
+    return Row("dqn", "CartPole-v1", warm_up, target, work, ours, "DQN", peer)
+
+
+def dqn_minatar(target: float) -> Row:
+    plain, convolution = dqn(128, 32, 4, 1, 1024, target), 8 * 8 * 16 * 4 * 3 * 3
+    forward = convolution + dense(8 * 8 * 16, 128, 3)
+    return replace(
+        plain,
+        env=minatar_breakout,
+        multiplications=forward + 32 / 4 * (4 * forward - convolution),
+        ours=plain.ours | {"convs": [[16, 3, 1]], "hidden": [128]},
+        peer=plain.peer | {"policy": "CnnPolicy"},  # speed_sides/sb3.py has its network
+    )
+
+
+def sac(width: int, batch: int, warm_up: int, target: float) -> Row:
+    work = batch * (4 * dense(3, width, width, 2) + 12 * dense(4, width, width, 1))
+    ours = {"hidden": [width, width], "batch_size": batch, "learning_starts": 385, "normalize_observations": False}
+    peer = {"policy_kwargs": {"net_arch": [width, width]}, "batch_size": batch, "learning_starts": 384}
+    return Row("sac", "Pendulum-v1", warm_up, target, work, ours, "SAC", peer)
 
 
 def pong(target: float | None, factory: str) -> Row:
@@ -99,7 +121,6 @@ def pong(target: float | None, factory: str) -> Row:
         128,
         256,
         4,
-        3,
         target,
         ours={"encoder": "nature-cnn", "entropy_coefficient": 0.01},
         peer={"policy": "CnnPolicy", "ent_coef": 0.01},
@@ -112,33 +133,32 @@ def pong(target: float | None, factory: str) -> Row:
 
 
 ROWS = {
-    "ppo-default": ppo("CartPole-v1", 1, 2048, 64, 10, 10, 8),
-    "ppo-batched": ppo("CartPole-v1", 8, 128, 256, 4, 30, 4.5),
+    "ppo-default": ppo("CartPole-v1", 1, 2048, 64, 10, 30, warm_up=4096),
+    "ppo-batched": ppo("CartPole-v1", 8, 128, 256, 4, 8, warm_up=8192),
     # EnvPool's C++ CartPole on our side only, so this is not the same environment code.
-    "ppo-batched-envpool": ppo("CartPole-v1", 8, 128, 256, 4, 30, None, settings={"env_factory": "envpool"}),
-    "ppo-lander": ppo("LunarLander-v3", 16, 1024, 64, 4, 2, 4, threads=(1,), workers=(1, 2)),
-    "ppo-hopper": ppo("Hopper-v5", 1, 2048, 64, 10, 3, 3),
+    "ppo-batched-envpool": ppo("CartPole-v1", 8, 128, 256, 4, None, warm_up=8192, settings={"env_factory": "envpool"}),
+    "ppo-lander": ppo("LunarLander-v3", 16, 1024, 64, 4, 8, threads=(1,), workers=(1, 2)),
+    "ppo-hopper": ppo("Hopper-v5", 1, 2048, 64, 10, 5.5),
     "ppo-lstm": ppo(
         "CartPole-v1",
         8,
         32,
         256,
         4,
-        25,
-        3,
+        18,
+        warm_up=1280,
         ours={"recurrent": True, "recurrent_size": 64, "hidden": []},
         peer={"policy": "MlpLstmPolicy", "policy_kwargs": {"lstm_hidden_size": 64, "net_arch": []}},
         peer_class="RecurrentPPO",
         multiplications=13 * 2 * dense(4 + 64, 4 * 64),
     ),
-    "ppo-pong": pong(1.8, "gymnasium"),
+    "ppo-pong": pong(2, "gymnasium"),
     "ppo-pong-native": pong(None, "ale"),  # ale-py's own batch, our default, against the peer's usual wrappers
     "a2c": Row(
         "a2c",
         "CartPole-v1",
-        24_000,
         4_000,
-        4,
+        10,
         4 * 2 * dense(4, 64, 64, 2),
         {"num_envs": 8, "rollout_steps": 5, "learning_rate": 7e-4, "entropy_coefficient": 0}
         | dict.fromkeys(("normalize_observations", "normalize_returns"), False),
@@ -146,24 +166,15 @@ ROWS = {
         {"n_steps": 5, "use_rms_prop": False},
         copies=8,
     ),
-    "dqn": dqn(64, 32, 4, 1, 32_256, 7),
-    "dqn-per": dqn(64, 32, 4, 1, 32_256, 5, extensions=True),
-    "dqn-wide": dqn(256, 64, 256, 128, 3_840, 2.5),
-    "sac": Row(
-        "sac",
-        "Pendulum-v1",
-        896,
-        512,
-        2,
-        256 * (4 * dense(3, 256, 256, 2) + 12 * dense(4, 256, 256, 1)),
-        {"hidden": [256, 256], "batch_size": 256, "learning_starts": 385, "normalize_observations": False},
-        "SAC",
-        {"batch_size": 256, "learning_starts": 384},
-    ),
+    "dqn": dqn(64, 32, 4, 1, 2048, 25),
+    "dqn-per": dqn(64, 32, 4, 1, 2048, 20, extensions=True),
+    "dqn-wide": dqn(256, 64, 256, 128, 1024, 5),
+    "dqn-minatar": dqn_minatar(5),
+    "sac-small": sac(64, 100, 600, 22),
+    "sac": sac(256, 256, 400, 2.5),
     "es": Row(
         "es",
         "CartPole-v1",
-        160_000,
         32_000,
         20,
         dense(4, 64, 64, 2),

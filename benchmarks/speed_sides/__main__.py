@@ -1,18 +1,17 @@
-"""Answers requests from `speed.py`, in the virtual environment of the library named on the command line."""
+"""Answers a `Side`'s calls with the functions of the module that the command line names."""
 
 import importlib
-import json
 import os
+import pickle
 import sys
 import warnings
 
-from speed_rows import ROWS
-
 if __name__ == "__main__":
-    answers = os.fdopen(os.dup(1), "w")
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints is not an answer
     warnings.simplefilter("ignore")
     side = importlib.import_module(f"speed_sides.{sys.argv[1]}")
-    for line in sys.stdin:
-        name, threads, workers = json.loads(line)
-        print(json.dumps(side.time_row(ROWS[name], threads, workers)), file=answers, flush=True)
+    while sys.stdin.buffer.peek():
+        function, args = pickle.load(sys.stdin.buffer)
+        pickle.dump(getattr(side, function)(*args), answers)
+        answers.flush()

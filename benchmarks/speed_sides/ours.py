@@ -1,35 +1,36 @@
-"""zoo-core on a speed row."""
+"""zoo-core on a speed row. Only the public API is used, so that any checkout can be timed."""
 
 import tempfile
-import time
+from typing import Any
 
-from speed_rows import Row, Timing
+from speed_rows import Row
 
 import zoo_core
+from speed_sides.stopwatch import Stopwatch, Timing
 from zoo_core.api import Observer
 
 
-def time_row(row: Row, threads: int, workers: int) -> Timing:
-    marks = []
-
-    class Clock(Observer):
-        def record(self, step, metrics):
-            if step >= row.warm_up:
-                marks.append((step, time.perf_counter()))
-
+def train(row: Row, **settings: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        result = zoo_core.train(
+        zoo_core.train(
             row.algorithm,
             row.env,
-            steps=row.steps,
+            steps=200 * row.warm_up,  # observers hear of every 200th part of a run
             config=row.ours,
             preset="none",
-            threads=threads,
-            workers=workers,
             eval_every=0,
             tensorboard=False,
-            observers=[Clock()],
             out=folder,
             **row.settings,
+            **settings,
         )
-    return Timing((marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1]), result.env_steps, result.updates)
+
+
+def time_row(row: Row, seconds: float, threads: int, workers: int) -> Timing:
+    class Clock(Observer):
+        def record(self, step, metrics):
+            stopwatch.mark(step, lambda: metrics["train/updates"])
+
+    with Stopwatch(row.warm_up, seconds) as stopwatch:
+        train(row, threads=threads, workers=workers, observers=[Clock()])
+    return stopwatch.timing

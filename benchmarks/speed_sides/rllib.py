@@ -1,31 +1,29 @@
 """RLlib on a speed row, with sampling and learning in one process, which on two cores is its fastest way."""
 
-import time
-
 import ray
 import torch
 from ray.rllib.algorithms import DQNConfig, PPOConfig, SACConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from speed_rows import Row, Timing
+from speed_rows import Row
+
+from speed_sides.stopwatch import Stopwatch, Timing
 
 
-def time_row(row: Row, threads: int, workers: int) -> Timing | None:
+def time_row(row: Row, seconds: float, threads: int, workers: int) -> Timing | None:
     if row.peer_class not in ("PPO", "DQN", "SAC") or "policy" in row.peer:
         return None
     config = (ppo if row.peer_class == "PPO" else off_policy)(row).environment(row.env).debugging(seed=0)
     algorithm = config.env_runners(num_env_runners=0, num_envs_per_env_runner=row.copies).build_algo()
     torch.set_num_threads(threads)
-    updates, steps, start = [], 0, None
+    updates = []
     optimizer = algorithm.learner_group._learner.get_optimizers_for_module("default_policy")[0][1]
     optimizer.register_step_post_hook(lambda *_: updates.append(1))
-    while steps < row.steps:
-        if start is None and steps >= row.warm_up:
-            start = steps, time.perf_counter()
-        steps = int(algorithm.train()["num_env_steps_sampled_lifetime"])
-    rate = (steps - start[0]) / (time.perf_counter() - start[1])
+    with Stopwatch(row.warm_up, seconds) as stopwatch:
+        while True:
+            stopwatch.mark(int(algorithm.train()["num_env_steps_sampled_lifetime"]), updates.__len__)
     algorithm.stop()
     ray.shutdown()  # its idle processes would take time from the other sides
-    return Timing(rate, steps, len(updates))
+    return stopwatch.timing
 
 
 def ppo(row: Row) -> PPOConfig:
