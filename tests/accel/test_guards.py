@@ -148,7 +148,7 @@ def test_the_next_call_sees_any_change(case, stamps, monkeypatch):
     fn = functools.partial(read, w=w)
     fast = warmed(fn)
     before = fast(X)
-    assert fast.holds()
+    assert fast.guard_for(X)()
     exec(change, globals(), {"w": w})
     after = fast(X)
     assert not np.array_equal(after, before)
@@ -159,23 +159,26 @@ def test_the_next_call_sees_any_change(case, stamps, monkeypatch):
 def test_a_closure_variable_is_watched_and_holds_says_so():
     scale = 2.0
     fast = warmed(lambda x: x * scale)
+    holds = fast.guard_for(X)
     scale = float("2")
-    assert fast.holds()
+    assert holds()
     scale = 3.0
-    assert not fast.holds()
+    assert not holds()
+    assert fast.guard_for(X) is None
     assert fast(X)[0, 0] == 3
-    assert fast.holds()
+    assert fast.guard_for(X)()
 
 
 def test_changes_to_what_is_not_read_cost_no_trace():
     w = world()
     fast = warmed(lambda x: x * w.own * w.table["a"] * w.items[0] * torch.from_numpy(w.array) * w.array.shape[0])
+    holds = fast.guard_for(X)
     for step in range(12):
         w.steps = w.table["b"] = w.items[1] = w.array[0] = step
-        assert fast.holds()
+        assert holds()
         assert fast(X)[0, 0] == 2 * step
     w.own = 2.0
-    assert not fast.holds()
+    assert not holds()
 
 
 def test_a_value_that_keeps_changing_is_named_once(caplog):
@@ -225,6 +228,7 @@ EFFECTS = {
     "NumPy generator": (lambda x, w: x * w.random.random(), "random state"),
     "np.random": (lambda x, w: x * np.random.rand(), "random state"),
     "random": (lambda x, w: x * random.random(), "random"),
+    "fresh entropy": (lambda x, w: x * (np.random.default_rng().random() < 2), "runs in plain PyTorch"),
     "seed": (reseed, "seeds"),
     "print": (lambda x, w: print("called") or x, "print()"),
     "clock": (lambda x, w: x * (time.time() > 0), "time()"),
@@ -263,6 +267,41 @@ def test_a_cache_that_fills_once_and_a_mode_that_is_restored_still_trace(caplog)
     assert not caplog.records
 
 
+def test_a_cached_property_is_traced_from_the_first_call():
+    class Layout:
+        @functools.cached_property
+        def scale(self):
+            return [2.0]
+
+    layout = Layout()
+    fast = Accelerator().function(lambda x: x * layout.scale[0])
+    assert fast(X)[0, 0] == 2
+    assert fast.traced
+    layout.scale[0] = 3.0
+    assert fast(X)[0, 0] == 3
+
+
+def test_the_usual_call_tells_apart_arguments_that_look_alike():
+    def fn(pair, named, scale):
+        return pair[0] * len(pair) + next(iter(named.values())) / scale, isinstance(pair, list)
+
+    usual = (X, None), {"a": X, "b": -X}, 0.0
+    fast, eager = Accelerator().function(fn), Accelerator(enabled=False).function(fn)
+    for position, other in [
+        (0, (X, None, None)),
+        (0, [X, None]),
+        (0, (X[:1], None)),
+        (0, (X.astype(float), None)),
+        (0, (torch.tensor(X), X)),
+        (1, {"b": -X, "a": X}),
+        (2, -0.0),
+    ]:
+        for args in [usual] * 5 + [(*usual[:position], other, *usual[position + 1 :])] * 5:
+            for found, expected in zip(fast(*args), eager(*args), strict=True):
+                np.testing.assert_array_equal(found, expected, strict=True)
+    assert fast.traced
+
+
 def test_a_flag_that_is_set_again_is_set_on_each_call():
     state = SimpleNamespace(used=True)
     fast = warmed(lambda x: setattr(state, "used", True) or x)
@@ -287,9 +326,11 @@ def test_state_inside_an_extension_is_caught_by_the_periodic_check(caplog):
     address = ctypes.c_char_p(ctypes.addressof(memory))
     call = functools.partial(read, address)
     fast = warmed(lambda x: x * call())
+    holds = fast.guard_for(X)
     memory.value = b"3"
     assert [fast(X)[0, 0] for _ in range(16)][-1] == 3
     assert "Python value that has changed" in caplog.text
+    assert not holds()
 
 
 def test_a_profiler_keeps_running():
@@ -318,6 +359,16 @@ class Child(Learner):
 def test_a_warning_names_the_function(fn, name, caplog):
     Accelerator().function(fn)(X)
     assert caplog.messages[0].startswith(name)
+
+
+def test_a_warning_names_the_layer(caplog):
+    class Peeking(nn.Module):
+        def forward(self, x):
+            return x * x.max().item()
+
+    Accelerator().function(nn.Sequential(nn.Tanh(), Peeking()))(X)
+    assert caplog.messages[0].startswith("Sequential runs")
+    assert "in the layer Peeking" in caplog.messages[0]
 
 
 def test_a_hook_on_a_parameter_is_seen_at_once():

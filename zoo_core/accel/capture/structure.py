@@ -19,7 +19,7 @@ def flatten(tree: Any, leaves: list[Any]) -> tuple[Any, ...]:
         leaves.append(tree)
         return tree.shape, tree.dtype
     if isinstance(tree, _CONSTANT_TYPES):
-        return type(tree), tree
+        return type(tree), tree.hex() if isinstance(tree, float) else tree  # NaN equals itself; the zeros differ.
     if isinstance(tree, tuple | list):
         return type(tree), *[flatten(item, leaves) for item in tree]
     if isinstance(tree, dict):

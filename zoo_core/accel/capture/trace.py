@@ -1,6 +1,5 @@
 """A function traced for one signature: its program, its buffers, and what must stay true for it to be right."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 from zoo_core.accel.capture.checking import check_each_operator, close
 from zoo_core.accel.capture.lowering import Lowering
 from zoo_core.accel.capture.recording import Recording, Untraceable
-from zoo_core.accel.capture.shortcut import shortcut
+from zoo_core.accel.capture.shortcut import Shortcut, shortcut
 from zoo_core.accel.capture.structure import copier, flatten
 from zoo_core.accel.eager import EagerFunction, Outcome, to_numpy
 from zoo_core.accel.graph import Value
@@ -47,7 +46,7 @@ class Trace:
             buffer[...] = array
         return self._finish()
 
-    def shortcut(self, args: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any]:
+    def shortcut(self, args: tuple[Any, ...]) -> Shortcut:
         """Runs later calls like this one, as long as the guard holds."""
         return shortcut(args, self._inputs, self.guard.holds, self._finish)
 

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Hashable
+from itertools import chain
+from traceback import walk_tb
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from zoo_core.accel.capture.recording import HeavyLayerWatcher, Untraceable
-from zoo_core.accel.capture.shortcut import MISS, no_shortcut
 from zoo_core.accel.capture.structure import flatten
 from zoo_core.accel.capture.trace import Trace
 from zoo_core.accel.eager import EagerFunction, to_numpy
@@ -23,67 +25,51 @@ _log = logging.getLogger("zoo")
 class TracedFunction:
     """Behaves like `eager`, but keeps a trace for each signature. Not for use from two threads at once."""
 
+    # Python finds this slot where it looks for the method, so a call goes straight to a generated function.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
     def __init__(self, eager: EagerFunction) -> None:
-        self._eager, self._flat = eager, eager.flat
+        self._eager = eager
         self._traces: dict[Hashable, list[Trace]] = {}
         self._refused: set[Hashable] = set()
         self._suspects: set[Hashable] = set()
         self._attempts = 0
         self._warned = False
-        self._shortcut: Callable[[tuple[Any, ...]], Any] = no_shortcut
-        self._favourite: Any = None
-        """The trace that the shortcut runs."""
-        self._latest: Trace | None = None
+        self.__call__ = self._call_any
 
     @property
     def traced(self) -> bool:
         """Whether there have been calls, and all of them ran traced."""
         return bool(self._traces) and not self._refused and not self._warned
 
-    def holds(self) -> bool:
-        """Whether the trace that ran last may run again. A loop that calls its code directly asks this first."""
-        return self._latest is not None and self._latest.guard.holds()
+    def guard_for(self, *args: Any) -> Callable[[], bool] | None:
+        """The test of the trace that would take these arguments now, or None if there is no such trace.
 
-    def __call__(self, *args: Any) -> Any:
-        if self._flat is not None:
-            self._flat.attach_gradients()
-        if (trace := self._favourite) is not None and (calls := trace.calls) & (calls + 1):  # No check is due.
-            try:
-                result = self._shortcut(args)
-            except Exception:  # It comes up again below, where it is dealt with.
-                result = MISS
-            if result is not MISS:
-                trace.calls, self._latest = calls + 1, trace
-                return result
-        return self._call_any(args)
+        A loop that calls the trace's code directly keeps the test, and makes it before each stretch of calls.
+        """
+        trace = self._find(_signature(args)[0])
+        return trace.guard.holds if trace else None
 
-    def _call_any(self, args: tuple[Any, ...]) -> Any:
-        arrays: list[Any] = []
-        parts: list[Any] = []
-        for arg in args:
-            if type(arg) is np.ndarray or isinstance(arg, np.generic):
-                arrays.append(arg)
-                parts.append((arg.shape, arg.dtype))
-            elif arg is None:
-                parts.append(None)
-            else:
-                leaves: list[Any] = []
-                parts.append(flatten(arg, leaves))
-                arrays += [leaf if type(leaf) is np.ndarray else to_numpy(leaf) for leaf in leaves]
-        signature = tuple(parts)
+    def _find(self, signature: Hashable) -> Trace | None:
         for trace in self._traces.get(signature, ()):
             if trace.guard.holds():
-                calls = trace.calls = trace.calls + 1
-                return self._run(trace, args, arrays, not calls & (calls - 1))  # Checked at calls 2, 4, 8, ...
-        return self._call_unmatched(signature, args, arrays)
+                return trace
+        return None
+
+    def _call_any(self, *args: Any) -> Any:
+        signature, arrays = _signature(args)
+        if (trace := self._find(signature)) is None:
+            return self._call_unmatched(signature, args, arrays)
+        calls = trace.calls = trace.calls + 1
+        return self._run(trace, args, arrays, not calls & (calls - 1))  # Checked at calls 2, 4, 8, ...
 
     def _call_unmatched(self, signature: Hashable, args: tuple[Any, ...], arrays: list[Any]) -> Any:
-        self._latest = None
         if signature in self._refused:
             return self._eager(*args)
         if len(stale := self._traces.get(signature, [])) >= MAX_VERSIONS:
             if not self._warned:
-                changed = stale[0].guard.broken()
+                changed = stale[0].guard.changed_value()
                 self._warn(f"reads a Python value that keeps changing (`{changed}`); pass it in as an array")
             return self._eager(*args)
         if self._attempts >= MAX_TRACES:
@@ -94,6 +80,10 @@ class TracedFunction:
         # If the function itself is at fault, this raises, and nothing is held against the next call.
         with HeavyLayerWatcher() as watcher, Probe(self._eager.fn) as probe:
             result = self._eager(*args)
+        if probe.only_cached:  # The first answer must come from the trace too, or a resumed run would round otherwise.
+            probe.swap_torch_state()
+            with Probe(self._eager.fn) as probe:
+                result = self._eager(*args)
         if reason := probe.obstacle:
             if signature not in self._suspects:  # It may only have filled a cache.
                 self._suspects.add(signature)
@@ -121,18 +111,19 @@ class TracedFunction:
 
     def _run(self, trace: Trace, args: tuple[Any, ...], arrays: list[Any], check: bool) -> Any:
         try:
-            self._latest = trace
             result = trace.run(arrays)
             if check:
                 trace.check(args)
                 if trace.calls >= _CALLS_FOR_A_SHORTCUT:
-                    self._favourite, self._shortcut = trace, trace.shortcut(args)
+                    self.__call__ = trace.shortcut(args)(trace, self._call_any)
             return result
         except (Untraceable, Exception) as error:
             reason = _reason(error)
         result = self._eager(*args)  # If the arguments are at fault, this raises, and the trace stays.
+        for dropped in chain.from_iterable(self._traces.values()):
+            dropped.guard.revoke()
         self._traces.clear()
-        self._favourite = self._latest = None
+        self.__call__ = self._call_any
         self._attempts = MAX_TRACES
         self._warn(reason)
         return result
@@ -150,6 +141,14 @@ class TracedFunction:
         return TracedFunction, (self._eager,)
 
 
+def _signature(args: tuple[Any, ...]) -> tuple[Hashable, list[Any]]:
+    leaves: list[Any] = []
+    return flatten(args, leaves), [leaf if type(leaf) is np.ndarray else to_numpy(leaf) for leaf in leaves]
+
+
 def _reason(error: BaseException) -> str:
     message = " ".join(str(error).split())
-    return message if isinstance(error, Untraceable) else f"cannot run traced ({message})"
+    reason = message if isinstance(error, Untraceable) else f"cannot run traced ({message})"
+    owners = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
+    layers = [type(each).__name__ for each in owners if isinstance(each, nn.Module)]
+    return f"{reason} (in the layer {layers[-1]})" if layers else reason

@@ -4,6 +4,7 @@ import ctypes
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +31,22 @@ class Fact(NamedTuple):
     stamp: int = 0
     """The address of a word, inside the first object, that changes before the fact can."""
 
-    def holds(self) -> bool:
-        return compile_test([self])()
+
+def broken(facts: Iterable[Fact]) -> list[Fact]:
+    """The facts that no longer hold."""
+    return [fact for fact in facts if not _holds(fact)]
+
+
+def _holds(fact: Fact) -> bool:
+    try:
+        return bool(_compile_template(fact.template)(*fact.objects))
+    except Exception:  # What it speaks of is gone.
+        return False
+
+
+@cache
+def _compile_template(template: str) -> Callable[..., Any]:
+    return eval(f"lambda *v: {template.format(*[f'v[{index}]' for index in range(template.count('{') + 1)])}")
 
 
 def equal(label: str, place: str, objects: tuple[Any, ...], value: Any, stamp: int = 0) -> Fact:

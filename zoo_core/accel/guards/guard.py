@@ -1,14 +1,14 @@
 """The test, made before every use of a trace, that all it was recorded from is still as it was."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from zoo_core.accel.flat import FlatParameters
-from zoo_core.accel.guards.facts import Fact, compile_test, equal, stamp_reader
+from zoo_core.accel.guards.facts import Fact, broken, compile_test, equal, stamp_reader
 from zoo_core.accel.guards.probe import Probe
 from zoo_core.accel.guards.survey import same_bytes
 
@@ -29,11 +29,7 @@ class Guard:
             equal("the default dtype", "{}()", (torch.get_default_dtype,), torch.get_default_dtype()),
             equal("autocast", "{}('cpu')", (torch.is_autocast_enabled,), torch.is_autocast_enabled("cpu")),
         ]
-        for each in flat.parameters if flat else ():
-            self._facts.append(equal("requires_grad", "{}.requires_grad", (each,), each.requires_grad))
-            hooks = dict(each._backward_hooks or {})
-            test = "{}._backward_hooks == {}" if hooks else "not {}._backward_hooks"
-            self._facts.append(Fact("a parameter's hooks", test, (each, hooks)))
+        self._facts += _gradient_facts(flat) if flat else []
         self._tensors = [*read, *([flat.gradients] if flat else [])]
         self.holds = compile_test([], self._recheck)
         self._arm()
@@ -53,9 +49,14 @@ class Guard:
             self._facts.append(Fact("a tensor's memory", "{}() == {}", (each.data_ptr, each.data_ptr())))
         self._arm()
 
-    def broken(self) -> str:
+    def revoke(self) -> None:
+        """Fail from now on, for those who have kept `holds`."""
+        self._facts = [Fact("the trace", "False", ())]
+        self._arm()
+
+    def changed_value(self) -> str:
         """The name of a value that has changed."""
-        return next((fact.label for fact in self._facts if not fact.holds()), "a value")
+        return next((fact.label for fact in broken(self._facts)), "a value")
 
     def _arm(self) -> None:
         terms = [fact for fact in self._facts if not fact.stamp]
@@ -86,3 +87,15 @@ class Guard:
             self._facts = [fact._replace(stamp=0) if fact.stamp in restless else fact for fact in self._facts]
             self._arm()
         return True
+
+
+def _gradient_facts(flat: FlatParameters) -> Iterator[Fact]:
+    for each, view in zip(flat.parameters, flat.gradient_views, strict=True):
+        yield equal("requires_grad", "{}.requires_grad", (each,), each.requires_grad)
+        if each.requires_grad:
+            hooks = dict(each._backward_hooks or {})
+            yield Fact(
+                "a parameter's hooks", "{}._backward_hooks == {}" if hooks else "not {}._backward_hooks", (each, hooks)
+            )
+            # This one mends itself, since the trace is still right after a `zero_grad()`.
+            yield Fact("grad", "({}.grad is {} or not {}())", (each, view, flat.attach_gradients))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -10,13 +11,14 @@ import torch
 from torch import nn
 
 from zoo_core.accel.guards.bytecode import Reader, reader_of
-from zoo_core.accel.guards.facts import Fact, compile_test
+from zoo_core.accel.guards.facts import Fact, broken
 from zoo_core.accel.guards.survey import Survey, is_library
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MODULE_CALL = Reader(attributes=("forward", *_HOOKS), globals=tuple(f"_global{name}" for name in _HOOKS))
-_OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "_random", "select", "_sqlite3"}
-_OUTSIDE_CALLS = {"print", "input", "datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
+_OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "_random", "select", "_sqlite3", "_queue"}
+_OUTSIDE_CALLS = {"print", "input", "open", "start_new_thread", "start_joinable_thread"}
+_OUTSIDE_CALLS |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
 _SEEDING = {"manual_seed", "seed", "set_state"}
 _USER, _LIBRARY, _IGNORED, _IMPORTING = range(4)
 
@@ -33,6 +35,9 @@ class Probe:
         self.shared_arrays: list[np.ndarray] = []
         self.tensors: list[torch.Tensor] = []
         self.obstacle = ""
+        self.only_cached = False
+        """Whether all that the call changed was to fill in a `cached_property`, so that it is safe to repeat."""
+        self._cached: set[tuple[int, int]] = set()
         self._survey = Survey()
         self._survey.visit(fn, Reader(), "the function", lasting=True)
         self._survey.visit(torch.default_generator, Reader(), "the generator", lasting=True)
@@ -55,10 +60,9 @@ class Probe:
         self.shared_arrays = _of(lasting, survey.shared_arrays)
         self.tensors = _of(lasting, survey.tensors)
         self._torch_state = _of(lasting, survey.torch_state)
-        facts = self.facts + _of(lasting, survey.call_facts)
-        if not self.obstacle and not compile_test(facts)():
-            changed = next((fact.label for fact in facts if not fact.holds()), "a value")
-            self.obstacle = f"changes Python state (`{changed}`); make that change outside"
+        if not self.obstacle and (changed := broken(self.facts + _of(lasting, survey.call_facts))):
+            self.only_cached = all(tuple(map(id, fact.objects)) in self._cached for fact in changed)
+            self.obstacle = f"changes Python state (`{changed[0].label}`); make that change outside"
         self.obstacle = self.obstacle or next(iter(_of(lasting, survey.obstacles)), "")
         del self._survey
 
@@ -97,6 +101,10 @@ class Probe:
             return
         self._survey.start(frame.f_code)
         variables, reader = frame.f_locals, reader_of(frame.f_code)
+        if frame.f_code is cached_property.__get__.__code__ and variables["instance"] is not None:
+            self._cached.add((id(vars(variables["instance"])), id(sys.intern(variables["self"].attrname))))
+            self._survey.visit(variables["self"], Reader(attributes=("func",)), "self")
+            return
         if module == "torch.autograd" and name == "backward":
             self.obstacle = "calls backward(); use `accel.gradient`"
         if module == nn.Module.__module__ and name in ("_wrapped_call_impl", "_call_impl", "inner"):

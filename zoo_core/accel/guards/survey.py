@@ -125,13 +125,13 @@ class Survey:
     def _follow(self, owner: Any, key: Any, fact: Fact, item: Any, reader: Reader, uses: frozenset[Any]) -> None:
         self._link(owner if self._note(owner, key, fact) else item, item, reader, fact.label, uses)
 
-    def _entry(self, owner: Any, holder: dict, key: Any, reader: Reader, label: str) -> Any:
+    def _entry(self, owner: Any, holder: dict, key: Any, reader: Reader, label: str, named: bool = True) -> Any:
         item = dict.get(holder, key, MISSING)
         if item is MISSING:
             fact = Fact(label, "{1} not in {0}", (holder, key), dict_stamp(holder))
         else:
             fact = equal(label, "{}[{}]", (holder, key), item, dict_stamp(holder))
-        self._follow(owner, (id(holder), key), fact, item, reader, reader.uses(key))
+        self._follow(owner, (id(holder), key), fact, item, reader, reader.uses(key) if named else ANY_USE)
         return item
 
     def _contents(self, item: Any, reader: Reader, label: str, uses: frozenset[Any]) -> None:
@@ -139,7 +139,7 @@ class Survey:
         keys = [use[0] for use in uses] if all(isinstance(use, tuple) for use in uses) else None
         if kind is dict and keys:
             for key in keys:
-                self._entry(item, item, key, reader, f"{label}[{key!r}]")
+                self._entry(item, item, key, reader, f"{label}[{key!r}]", named=False)
         elif kind in (list, deque) and keys and all(type(key) is int and -len(item) <= key < len(item) for key in keys):
             for key in keys:
                 fact = equal(f"{label}[{key}]", "{}[{}]", (item, key), item[key])
@@ -184,7 +184,8 @@ class Survey:
             first = self._note(item, "items", fact)
         for index, each in enumerate(items):
             if base is dict:
-                self._entry(item, item, each, reader, f"{label}[{each!r}]" if type(each) in PLAIN_TYPES else label)
+                place = f"{label}[{each!r}]" if type(each) in PLAIN_TYPES else label
+                self._entry(item, item, each, reader, place, named=False)
             self._link(item if first else each, each, reader, f"{label}[{index}]")
 
     def _array(self, item: Any, reader: Reader, label: str, uses: frozenset[Any]) -> None:
