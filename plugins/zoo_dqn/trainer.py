@@ -27,7 +27,8 @@ class DQN(Trainer):
         self.target, self.target_parameters = target_network(self.network.q)
         self.optimizer = Adam(self.network.parameters(), eps=config.adam_epsilon, max_grad_norm=config.max_grad_norm)
         self.collector = context.collector(self.network, config.num_envs)
-        self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"))
+        extras = self.network.extra_fields()
+        self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"), extras=extras)
         loss = functools.partial(td_loss, self.network, self.target, config)
         self.fast_gradient = context.accel.gradient(loss, self.optimizer.parameters)
         self.updates = 0

@@ -24,7 +24,8 @@ class SAC(Trainer):
         self.actor_optimizer = Adam(self.network.actor.parameters())
         self.critic_optimizer = Adam(self.network.critics.parameters())
         self.collector = context.collector(self.network, config.num_envs)
-        self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"))
+        extras = self.network.extra_fields()
+        self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"), extras=extras)
         self.rng = context.rng("actions in updates")
         self.width = context.spaces.action.width
         self.target_entropy = -self.width if config.target_entropy is None else config.target_entropy

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from replay_worlds import SCALAR, World, chain
 from zoo_core.api import ActionLayout, InputError, ObservationLayout, Part, RunError, Spaces
-from zoo_core.experience import Replay, ReplayConfig, TransitionStorage, storage
+from zoo_core.experience import Replay, ReplayConfig, TransitionStorage
+from zoo_core.experience.replay import storage
 
 ATARI = Spaces(ObservationLayout((Part("screen", (4, 84, 84), "uint8"),), frames=4), ActionLayout((6,)))
 

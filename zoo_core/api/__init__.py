@@ -3,11 +3,21 @@
 from typing import TYPE_CHECKING
 
 from zoo_core.api.config import ActorCriticConfig, Config, NetworkConfig
-from zoo_core.api.envs import LEARNING_BOUNDARY, EnvFactory, EnvRequest, EnvSource, Episode, Preprocessor, VectorEnv
+from zoo_core.api.envs import (
+    LEARNING_BOUNDARY,
+    EnvAccess,
+    EnvCall,
+    EnvFactory,
+    EnvRequest,
+    EnvSource,
+    Episode,
+    Preprocessor,
+    VectorEnv,
+)
 from zoo_core.api.errors import InputError, RunError, ZooError, require_memory, unknown
 from zoo_core.api.executors import Executor, Published, Workers
 from zoo_core.api.hooks import API_VERSION, hookimpl
-from zoo_core.api.layouts import ActionLayout, ObservationLayout, Part, Spaces
+from zoo_core.api.layouts import ActionLayout, Extra, ObservationLayout, Part, Spaces
 from zoo_core.api.observers import Observer, RunInfo
 from zoo_core.api.rollout import Collector, Rollout
 from zoo_core.api.specs import (
@@ -36,6 +46,8 @@ __all__ = [
     "Config",
     "Context",
     "EncoderSpec",
+    "EnvAccess",
+    "EnvCall",
     "EnvFactory",
     "EnvFactorySpec",
     "EnvRequest",
@@ -43,6 +55,7 @@ __all__ = [
     "Episode",
     "Executor",
     "ExecutorSpec",
+    "Extra",
     "InputError",
     "NetworkConfig",
     "ObservationLayout",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from zoo_core.api.config import Config
-from zoo_core.api.layouts import Spaces
+from zoo_core.api.errors import InputError
+from zoo_core.api.layouts import Extra, Spaces
 
 if TYPE_CHECKING:
     import gymnasium
@@ -67,7 +68,50 @@ class Episode(NamedTuple):
     info: Mapping[str, float]
 
 
-class VectorEnv(ABC):
+class EnvCall(NamedTuple):
+    """What is asked of each environment, as plain data that can go to a worker and into a checkpoint."""
+
+    kind: Literal["call", "get", "set"]
+    name: str
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    remember: bool
+    copies: tuple[int, ...] | None
+
+
+class EnvAccess(Protocol):
+    """Each method reaches the copies whose indices are in `copies`, by default all. Results are in index order."""
+
+    def call(
+        self, name: str, /, *args: Any, copies: Iterable[int] | None = None, remember: bool = False, **kwargs: Any
+    ) -> list[Any]:
+        """Call a method of each copy. With `remember`, a resume or a lost worker's replacement calls it again."""
+        return _ask(self, EnvCall("call", name, args, kwargs, remember, None), copies)
+
+    def get_attr(self, name: str, *, copies: Iterable[int] | None = None) -> list[Any]:
+        return _ask(self, EnvCall("get", name, (), {}, False, None), copies)
+
+    def set_attr(self, name: str, value: Any, *, copies: Iterable[int] | None = None) -> None:
+        """Set an attribute that each copy already has. It survives a resume and the loss of a worker."""
+        _ask(self, EnvCall("set", name, (value,), {}, True, None), copies)
+
+    def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
+        """What an implementation defines: the (copy index, result) of each environment that the request is for."""
+        raise InputError(
+            f"{type(self).__name__} has no single environments in which to reach {request.name!r}. "
+            "Use --env-factory gymnasium."
+        )
+
+
+def _ask(envs: EnvAccess, request: EnvCall, copies: Iterable[int] | None) -> list[Any]:
+    chosen = None if copies is None else tuple(map(int, copies))
+    answers = sorted(envs.dispatch(request._replace(copies=chosen)), key=lambda answer: answer[0])
+    if missing := set(chosen or ()) - {index for index, _ in answers}:
+        raise InputError(f"There are no environment copies {sorted(missing)}. Give indices below `num_envs`.")
+    return [result for _, result in answers]
+
+
+class VectorEnv(EnvAccess, ABC):
     """Copies of an environment that step together. A row is one body: one agent in one copy.
 
     Results are in the attributes below. They are overwritten in place by each step, so copy what you keep. A copy
@@ -95,6 +139,15 @@ class VectorEnv(ABC):
     """[rows] cut off, and not also terminated. Bootstrap from `successors`."""
     resets: ndarray
     """[rows] the episode really ended. Clear recurrent state."""
+    extras: dict[str, ndarray]
+    """[rows, ...] for each field that was given to `record_extras`."""
+
+    def record_extras(self, fields: Mapping[str, Extra]) -> None:
+        """Show these fields in `extras`. Call it before `reset` or `load_state_dict`."""
+        raise InputError(
+            f"{type(self).__name__} cannot record the extra fields {list(fields)} that the algorithm declares. "
+            "Use --env-factory gymnasium."
+        )
 
     @abstractmethod
     def reset(self) -> None:

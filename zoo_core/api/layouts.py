@@ -1,12 +1,16 @@
-"""What observations and actions look like to an algorithm, whatever Gymnasium spaces they came from."""
+"""What observations, actions and extra fields look like to an algorithm, whatever Gymnasium spaces they came from."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Literal, get_args
+
+from zoo_core.api.errors import InputError, unknown
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
 
 
@@ -128,3 +132,58 @@ class ActionLayout:
 class Spaces:
     observation: ObservationLayout
     action: ActionLayout
+
+
+Identity = Literal["copy", "agent", "episode", "environment"]
+ExtraSource = Literal["policy", "info", "env", Identity]
+
+
+@dataclass(frozen=True)
+class Extra:
+    """One field of `Rollout.extras`, as `Policy.extra_fields` declares it."""
+
+    source: ExtraSource
+    """`policy` for an output of `Policy.forward_with_extras`, `info` for a key of the step's info, or `env` for an
+    attribute of the environment or a method that takes no arguments. The others are integers that identify the step."""
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+    _: KW_ONLY
+    key: str | None = None
+    """The info key or the attribute, if it differs from the field's name."""
+    before_step: bool = False
+    """For `info` and `env`: take the value that goes with the observation, not the one that goes with its successor."""
+    default: float | None = None
+    """Stands in where the info lacks the key. Without a default, that is an error."""
+
+    def __post_init__(self) -> None:
+        import numpy as np
+
+        if self.source not in get_args(ExtraSource):
+            raise unknown("source of an extra field", self.source, get_args(ExtraSource))
+        try:
+            blank = np.empty(self.shape, self.dtype)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"An extra field needs a shape such as (3,) and a NumPy dtype: {error}.") from error
+        if blank.dtype.kind not in "biuf":
+            raise InputError(f"An extra field cannot hold {blank.dtype.name} values. Encode them as numbers or flags.")
+        settled: dict[str, object] = {"shape": blank.shape, "dtype": blank.dtype.name}
+        if self.source in get_args(Identity):
+            settled = {"shape": (), "dtype": "int64", "before_step": True}
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+
+def extra_arrays(fields: Mapping[str, Extra], *leading: int) -> dict[str, ndarray]:
+    """Zeros of shape [*leading, *shape] for each field."""
+    import numpy as np
+
+    return {name: np.zeros((*leading, *field.shape), field.dtype) for name, field in fields.items()}
+
+
+def extra_bytes(fields: Mapping[str, Extra]) -> int:
+    """What the fields take for one step of one row."""
+    return sum(array.nbytes for array in extra_arrays(fields).values())
+
+
+def from_environment(fields: Mapping[str, Extra]) -> dict[str, Extra]:
+    return {name: field for name, field in fields.items() if field.source != "policy"}

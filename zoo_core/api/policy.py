@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from zoo_core.api.layouts import Spaces
+from zoo_core.api.errors import InputError
+from zoo_core.api.layouts import Extra, Spaces
 
 
 class Policy(nn.Module):
@@ -27,6 +28,18 @@ class Policy(nn.Module):
         This is traced, so it draws no random numbers and has no branch on a tensor's values.
         """
         raise NotImplementedError(f"{type(self).__name__} must define forward(observations, masks, state, noise)")
+
+    def extra_fields(self) -> Mapping[str, Extra]:
+        """What a collector of this policy records in `Rollout.extras`, by name. It asks once, when it is made."""
+        return {}
+
+    def forward_with_extras(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """As `forward`, and the [rows, ...] fields whose source is `policy`. If there are any, collectors call this."""
+        raise InputError(
+            f"{type(self).__name__} declares extra fields from the policy. Define forward_with_extras() to give them."
+        )
 
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
         """The float32 [steps, rows, ...] randomness that exploring takes.

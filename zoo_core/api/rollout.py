@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from zoo_core.api.envs import Episode
+from zoo_core.api.envs import EnvAccess, Episode
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -36,9 +36,11 @@ class Rollout:
     """The state that each step led to, before any reset cleared it."""
     episodes: list[Episode]
     env_steps: int
+    extras: dict[str, ndarray] = field(default_factory=dict)
+    """The fields that `Policy.extra_fields` declares, by name. They are zero where the row is not active."""
 
 
-class Collector(Protocol):
+class Collector(EnvAccess, Protocol):
     """Runs a policy in environments, wherever they are."""
 
     rows: int

@@ -10,10 +10,7 @@ from zoo_core.experience.samples import flatten_steps, sample_weights, weighted_
 from zoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from zoo_core.experience.n_step import NStepWindows
-    from zoo_core.experience.replay import Replay, ReplayBatch
-    from zoo_core.experience.storage import TransitionStorage
-    from zoo_core.experience.sum_tree import SumTree
+    from zoo_core.experience.replay import NStepWindows, Replay, ReplayBatch, SequenceBatch, SumTree, TransitionStorage
 
 __all__ = [
     "LocalCollector",
@@ -24,6 +21,7 @@ __all__ = [
     "ReplayBatch",
     "ReplayConfig",
     "RewardScaler",
+    "SequenceBatch",
     "SumTree",
     "TransitionStorage",
     "flatten_steps",
@@ -35,11 +33,5 @@ __all__ = [
 ]
 
 # These load numba, which an algorithm without replay should not wait for.
-_LAZY = {
-    "NStepWindows": "n_step",
-    "Replay": "replay",
-    "ReplayBatch": "replay",
-    "SumTree": "sum_tree",
-    "TransitionStorage": "storage",
-}
-__getattr__ = lazy_names(__name__, _LAZY)
+_LAZY = ("NStepWindows", "Replay", "ReplayBatch", "SequenceBatch", "SumTree", "TransitionStorage")
+__getattr__ = lazy_names(__name__, dict.fromkeys(_LAZY, "replay"))

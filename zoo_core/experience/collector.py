@@ -6,10 +6,22 @@ from typing import Any
 import numpy as np
 
 from zoo_core.accel import Accelerator
-from zoo_core.api import Policy, Rollout, Spaces, Stateful, VectorEnv, require_memory
+from zoo_core.api import (
+    EnvAccess,
+    EnvCall,
+    Extra,
+    InputError,
+    Policy,
+    Rollout,
+    Spaces,
+    Stateful,
+    VectorEnv,
+    require_memory,
+)
+from zoo_core.api.layouts import extra_arrays, extra_bytes, from_environment
 
 
-class LocalCollector(Stateful):
+class LocalCollector(Stateful, EnvAccess):
     """A `Collector` that acts in this process. It resets `env`, and closes it when it is closed itself."""
 
     saved = ("env", "state", "rng")
@@ -18,16 +30,20 @@ class LocalCollector(Stateful):
         self.env, self.policy, self.rng = env, policy, rng
         self.rows = env.rows
         self.state = np.zeros((env.rows, policy.state_size), np.float32)
-        self._act = accel.function(policy)
+        self._fields = dict(policy.extra_fields())
+        self._act = prepare_to_collect(env, policy, self._fields, accel)
         self._rollout: Rollout | None = None
         env.reset()
 
     def collect(self, steps: int) -> Rollout:
         if self._rollout is None or len(self._rollout.rewards) != steps:
-            self._rollout = empty_rollout(self.env.spaces, steps, self.rows, self.policy.state_size)
+            self._rollout = empty_rollout(self.env.spaces, steps, self.rows, self.policy.state_size, self._fields)
         noise = self.policy.draw_noise(self.rng, steps, self.rows)
-        self.state = fill_rollout(self._rollout, self.env, self._act, self.state, noise)
+        self.state = fill_rollout(self._rollout, self.env, self._act, self.state, noise, self._fields)
         return self._rollout
+
+    def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
+        return self.env.dispatch(request)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -37,10 +53,22 @@ class LocalCollector(Stateful):
         self.env.close()
 
 
-def empty_rollout(spaces: Spaces, steps: int, rows: int, state_size: int) -> Rollout:
-    observation, action = spaces.observation, spaces.action
+def prepare_to_collect(
+    env: VectorEnv, policy: Policy, fields: Mapping[str, Extra], accel: Accelerator
+) -> Callable[..., Any]:
+    """Have `env` record its share of the fields; gives the function that acts, and gives the policy's share."""
+    if recorded := from_environment(fields):
+        env.record_extras(recorded)
+    return accel.function(policy if len(recorded) == len(fields) else policy.forward_with_extras)
+
+
+def empty_rollout(
+    spaces: Spaces, steps: int, rows: int, state_size: int, fields: Mapping[str, Extra] | None = None
+) -> Rollout:
+    observation, action, fields = spaces.observation, spaces.action, fields or {}
     # Twice over, since a trainer usually shuffles a copy.
     needed = 2 * steps * rows * (2 * observation.nbytes + 8 * action.width + 2 * action.options + 8 * state_size + 16)
+    needed += 2 * steps * rows * extra_bytes(fields)
     require_memory(needed, f"A rollout of {steps:,} steps in {rows:,} copies", "Lower `rollout_steps` or `num_envs`.")
 
     def array(dtype: Any, *shape: int) -> np.ndarray:
@@ -61,11 +89,17 @@ def empty_rollout(spaces: Spaces, steps: int, rows: int, state_size: int) -> Rol
         successor_states=array(np.float32, state_size),
         episodes=[],
         env_steps=0,
+        extras=extra_arrays(fields, steps, rows),
     )
 
 
 def fill_rollout(
-    rollout: Rollout, env: VectorEnv, act: Callable[..., Any], state: np.ndarray, noise: np.ndarray
+    rollout: Rollout,
+    env: VectorEnv,
+    act: Callable[..., Any],
+    state: np.ndarray,
+    noise: np.ndarray,
+    fields: Mapping[str, Extra],
 ) -> np.ndarray:
     """Take a step for each slice of `noise`; gives the recurrent state to go on from."""
     rollout.episodes, rollout.env_steps = [], len(noise) * env.copies
@@ -75,8 +109,14 @@ def fill_rollout(
         rollout.active[t] = env.active
         if rollout.masks is not None:
             rollout.masks[t] = env.masks
-        actions, next_state = act(env.observations, env.masks, state, step_noise)
-        rollout.episodes += env.step(actions)
+        if fields:
+            actions, next_state, *outputs = act(env.observations, env.masks, state, step_noise)
+            _record_before_step(rollout, t, fields, env, *outputs)
+            rollout.episodes += env.step(actions)
+            _record_after_step(rollout, t, fields, env)
+        else:
+            actions, next_state = act(env.observations, env.masks, state, step_noise)
+            rollout.episodes += env.step(actions)
         rollout.actions[t] = actions
         rollout.rewards[t] = env.rewards
         rollout.successors[t] = env.successors
@@ -90,15 +130,40 @@ def fill_rollout(
             state = np.where(
                 env.resets[:, None], np.float32(0), np.where(rollout.active[t, :, None], next_state, state)
             )
+    for name in fields:
+        rollout.extras[name][~rollout.active] = 0
     if env.pauses and not rollout.active.all():
         _close_gaps(rollout)
     return state
 
 
+def _record_before_step(
+    rollout: Rollout, t: int, fields: Mapping[str, Extra], env: VectorEnv, outputs: Mapping[str, Any] | None = None
+) -> None:
+    for name, field in fields.items():
+        if field.source == "policy":
+            target, value = rollout.extras[name][t], (outputs or {}).get(name)
+            if value is None or value.shape != target.shape or not np.can_cast(value.dtype, target.dtype, "same_kind"):
+                given = "nothing" if value is None else f"{value.dtype} of shape {value.shape}"
+                raise InputError(
+                    f"For the extra field {name!r}, forward_with_extras() gave {given}. With {env.rows} rows, it must "
+                    f"give {target.dtype} of shape {target.shape}, as extra_fields() declares."
+                )
+            target[...] = value
+        elif field.before_step:
+            rollout.extras[name][t] = env.extras[name]
+
+
+def _record_after_step(rollout: Rollout, t: int, fields: Mapping[str, Extra], env: VectorEnv) -> None:
+    for name, field in fields.items():
+        if field.source != "policy" and not field.before_step:
+            rollout.extras[name][t] = env.extras[name]
+
+
 def _close_gaps(rollout: Rollout) -> None:
     """Move each row's active steps to the front, so that consecutive steps of an episode are neighbours."""
     order, rows = np.argsort(~rollout.active, axis=0, kind="stable"), np.arange(rollout.active.shape[1])
-    for array in vars(rollout).values():
+    for array in (*vars(rollout).values(), *rollout.extras.values()):
         if isinstance(array, np.ndarray):
             array[...] = array[order, rows]
     rollout.truncated[:-1] |= rollout.active[:-1] & ~rollout.active[1:] & ~rollout.terminated[:-1]

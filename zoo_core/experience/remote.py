@@ -11,16 +11,16 @@ import numpy as np
 import torch
 
 from zoo_core.accel import Accelerator
-from zoo_core.api import EnvSource, Executor, InputError, Policy, Rollout
+from zoo_core.api import EnvAccess, EnvCall, EnvSource, Executor, Extra, InputError, Policy, Rollout
 from zoo_core.envs.batched.shares import split_rows
-from zoo_core.experience.collector import empty_rollout, fill_rollout
+from zoo_core.experience.collector import empty_rollout, fill_rollout, prepare_to_collect
 
 # What a step began with is nearly always what the step before led to, so only the exceptions travel.
 _FOLLOWS = {"observations": "successors", "states": "successor_states"}
 _ALIGNMENT = 64
 
 
-class RemoteCollector:
+class RemoteCollector(EnvAccess):
     """A `Collector` with the results and the checkpoints of `LocalCollector`.
 
     Each rollout comes back with the state of its environments, so the driver can give a lost worker's replacement
@@ -39,10 +39,12 @@ class RemoteCollector:
         seed: int = 0,
     ) -> None:
         self._spaces, self._policy, self._rng = source.spaces, policy, rng
+        self._fields = dict(policy.extra_fields())
         self._copies = split_rows(copies, workers)
         # A copy, because each view of a flat parameter vector would be pickled with all of that vector.
         twin = copy.deepcopy(policy).cpu()
-        builders = [partial(_Share, source, range(s.start, s.stop), twin, accel.enabled) for s in self._copies]
+        build = partial(_RolloutWorker, source, twin, self._fields, accel.enabled)
+        builders = [partial(build, range(share.start, share.stop)) for share in self._copies]
         self._workers = executor.start(builders, seed=seed)
         sizes, self._env_states = map(list, zip(*self._workers.map("reset"), strict=True))
         self._rows = [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
@@ -52,7 +54,7 @@ class RemoteCollector:
 
     def collect(self, steps: int) -> Rollout:
         if self._rollout is None or len(self._rollout.rewards) != steps:
-            self._rollout = empty_rollout(self._spaces, steps, self.rows, self._policy.state_size)
+            self._rollout = empty_rollout(self._spaces, steps, self.rows, self._policy.state_size, self._fields)
         rollout = self._rollout
         noise = self._policy.draw_noise(self._rng, steps, self.rows)
         weights = [(tensor.numpy(force=True), tensor.data_ptr() % _ALIGNMENT) for tensor in _tensors(self._policy)]
@@ -63,15 +65,18 @@ class RemoteCollector:
         pieces = self._workers.map("collect", [order(rows) for rows in self._rows])
         rollout.episodes, rollout.env_steps = [], 0
         for index, (rows, piece) in enumerate(zip(self._rows, pieces, strict=True)):
-            while piece is None:  # a replacement, which has no episodes yet
-                self._workers.send(index, "load", self._env_states[index])
-                self._loaded(index)
-                self._workers.send(index, "collect", *order(rows))
-                piece = self._workers.receive(index)[1]
+            piece = piece or self._ask(index, "collect", *order(rows))
             _merge(rollout, rows, piece)
             self._state[rows], self._env_states[index] = piece.state, piece.env_state
         _sort_by_ending(rollout)
         return rollout
+
+    def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
+        answers = []
+        for index in range(len(self._rows)):
+            found, self._env_states[index] = self._ask(index, "dispatch", request)
+            answers += found
+        return answers
 
     def state_dict(self) -> dict[str, Any]:
         env: dict[str, Any] = {"shares": self._env_states}
@@ -94,12 +99,21 @@ class RemoteCollector:
     def close(self) -> None:
         self._workers.close()
 
+    def _ask(self, index: int, method: str, *args: Any) -> Any:
+        """A replacement answers None, having no episodes yet. It is given the lost ones, and asked again."""
+        while True:
+            self._workers.send(index, method, *args)
+            if (answer := self._workers.receive(index)[1]) is not None:
+                return answer
+            self._workers.send(index, "load", self._env_states[index])
+            self._loaded(index)
+
     def _loaded(self, index: int) -> None:
         begun_anew, self._env_states[index] = self._workers.receive(index)[1]
         self._state[self._rows[index]][begun_anew] = 0
 
 
-class _Piece(NamedTuple):
+class _WorkerRollout(NamedTuple):
     """One worker's part of a rollout, and where it left off."""
 
     fields: dict[str, Any]
@@ -107,10 +121,12 @@ class _Piece(NamedTuple):
     env_state: dict[str, Any]
 
 
-class _Share:
-    def __init__(self, source: EnvSource, copies: Sequence[int], policy: Policy, accelerated: bool) -> None:
-        self._env, self._policy = source.open(copies), copy.deepcopy(policy)
-        self._act = Accelerator(enabled=accelerated).function(self._policy)
+class _RolloutWorker:
+    def __init__(
+        self, source: EnvSource, policy: Policy, fields: Mapping[str, Extra], accelerated: bool, copies: Sequence[int]
+    ) -> None:
+        self._env, self._policy, self._fields = source.open(copies), copy.deepcopy(policy), fields
+        self._act = prepare_to_collect(self._env, self._policy, fields, Accelerator(enabled=accelerated))
         self._batch: list[np.ndarray | None] = []
         self._started = False
 
@@ -124,36 +140,42 @@ class _Share:
         self._started = True
         return self._env.resets, self._env.state_dict()
 
+    def dispatch(self, request: EnvCall) -> tuple[list[tuple[int, Any]], dict[str, Any]] | None:
+        return (self._env.dispatch(request), self._env.state_dict()) if self._started else None
+
     def collect(
         self, weights: list[tuple[np.ndarray, int]], state: np.ndarray, noise: np.ndarray, rows: slice, all_rows: int
-    ) -> _Piece | None:
+    ) -> _WorkerRollout | None:
         if not self._started:
             return None
         for tensor, (values, offset) in zip(_tensors(self._policy), weights, strict=True):
             if not self._batch and tensor.numel():
                 _realign(tensor, offset)
             tensor.detach().numpy()[...] = values
-        rollout = empty_rollout(self._env.spaces, len(noise), self._env.rows, self._policy.state_size)
-        state = fill_rollout(rollout, self._env, partial(self._act_in_place, rows, all_rows), state, noise)
+        rollout = empty_rollout(self._env.spaces, len(noise), self._env.rows, self._policy.state_size, self._fields)
+        state = fill_rollout(
+            rollout, self._env, partial(self._act_in_place, rows, all_rows), state, noise, self._fields
+        )
         fields = {field.name: getattr(rollout, field.name) for field in dataclasses.fields(rollout)}
         for name, source in _FOLLOWS.items():
             differs = np.ones(rollout.rewards.shape, bool)
             unequal = fields[name][1:].view(np.uint8) != fields[source][:-1].view(np.uint8)
             differs[1:] = unequal.any(axis=tuple(range(2, unequal.ndim)))
             fields[name] = differs, fields[name][differs]
-        return _Piece(fields, state, self._env.state_dict())
+        return _WorkerRollout(fields, state, self._env.state_dict())
 
     def close(self) -> None:
         self._env.close()
 
-    def _act_in_place(self, rows: slice, all_rows: int, *inputs: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    def _act_in_place(self, rows: slice, all_rows: int, *inputs: np.ndarray | None) -> tuple[Any, ...]:
         """Act on a batch of the full size, since rounding depends on its size and on a row's place in it."""
         if not self._batch:
             self._batch = [None if given is None else np.repeat(given[:1], all_rows, axis=0) for given in inputs]
         for whole, given in zip(self._batch, inputs, strict=True):
             if whole is not None:
                 whole[rows] = given
-        return tuple(result[rows] for result in self._act(*self._batch))
+        actions, state, *outputs = self._act(*self._batch)
+        return actions[rows], state[rows], *({name: array[rows] for name, array in each.items()} for each in outputs)
 
 
 def _tensors(policy: Policy) -> list[torch.Tensor]:
@@ -166,10 +188,12 @@ def _realign(tensor: torch.Tensor, offset: int) -> None:
     tensor.data = room.as_strided(tensor.shape, torch.empty_like(tensor).stride(), offset // tensor.element_size())
 
 
-def _merge(rollout: Rollout, rows: slice, piece: _Piece) -> None:
+def _merge(rollout: Rollout, rows: slice, piece: _WorkerRollout) -> None:
     for name, values in piece.fields.items():
         if isinstance(values, np.ndarray):
             getattr(rollout, name)[:, rows] = values
+    for name, values in piece.fields["extras"].items():
+        rollout.extras[name][:, rows] = values
     for name, source in _FOLLOWS.items():
         differs, exceptions = piece.fields[name]
         merged = getattr(rollout, name)[:, rows]

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api.seeding import derive_seed
+from zoo_core.envs.access import BEFORE_RESET, EnvHandle
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.wrappers import ScoreKeeper, layers
 
@@ -26,6 +27,12 @@ class Copy:
         self.episode = -1
         self.length = 0
         self.log: list[list[float]] = []
+        self.handle = EnvHandle(layer for layer in layers(env) if layer is not keeper)  # it would hide a game's `score`
+
+    @property
+    def change_step(self) -> int:
+        """The step at which a restore is to repeat a change made now. It matters only if the episode is replayed."""
+        return BEFORE_RESET if self.snapshots or self.length > MAX_LOGGED_ACTIONS else self.length
 
     def next_episode(self) -> tuple[Any, dict[str, Any]]:
         self.episode += 1
@@ -33,10 +40,11 @@ class Copy:
 
     def begin(self, seed: int, options: Mapping[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self.length, self.log = 0, []
+        self.handle.begin_episode()
         return self.env.reset(seed=seed, options=None if options is None else dict(options))
 
     def state_dict(self, codec: ActionCodec) -> dict[str, Any]:
-        state = {"episode": self.episode, "length": self.length, "score": self.keeper.score}
+        state = {"episode": self.episode, "length": self.length, "score": self.keeper.score, **self.handle.state_dict()}
         if self.snapshots:
             return {**state, "layers": save_layers(self.env)}
         return {**state, "actions": np.array(self.log, codec.layout.dtype).reshape(-1, codec.layout.width)}
@@ -57,14 +65,22 @@ class Copy:
         actions = np.array(state["actions"])
         if len(actions) != state["length"]:
             return None
-        for action in codec.decode(actions):
+        for step, action in enumerate(codec.decode(actions)):
+            self.handle.redo(step)
             observation, _, terminated, truncated, info = self.env.step(action)
             if terminated or truncated:
                 return None
         self.length, self.log = len(actions), actions.tolist()
         return (observation, info) if self.keeper.score == state["score"] else None
 
+    def load_changes(self, state: Mapping[str, Any]) -> None:
+        """Repeat the trainer's changes from before the saved episode, and queue the others for `handle.redo`."""
+        if self.handle.load_state_dict(state):
+            self.begin(0)  # an attribute may not exist until the first reset
+            self.handle.redo(BEFORE_RESET)
+
     def _restart(self, state: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        self.load_changes(state)
         self.episode = state["episode"] - 1
         return self.next_episode()
 

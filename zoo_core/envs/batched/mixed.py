@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from zoo_core.api import Episode, Spaces, Stateful, VectorEnv
+from zoo_core.api import EnvCall, Episode, Extra, Spaces, Stateful, VectorEnv
+from zoo_core.api.layouts import extra_arrays
 from zoo_core.envs.batched.rows import step_arrays
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.vector import WorldsEnv
@@ -76,6 +77,15 @@ class MixedEnv(VectorEnv):
         self._parts = [(env, clock, rows.ravel()) for env, clock, rows in zip(envs, clocks, blocks, strict=True)]
         self._due = self._parts[:0]
         self._tick, self._playing = 0, False
+        self._fields: Mapping[str, Extra] = {}
+
+    def record_extras(self, fields: Mapping[str, Extra]) -> None:
+        self._fields, self.extras = fields, extra_arrays(fields, self.rows)
+        for env, _, _ in self._parts:
+            env.record_extras(fields)
+
+    def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
+        return [answer for env, _, _ in self._parts for answer in env.dispatch(request)]
 
     def reset(self) -> None:
         for env, _, _ in self._parts:
@@ -143,8 +153,10 @@ class MixedEnv(VectorEnv):
         self.active.fill(False)
         for env, _, rows in self._due:
             self.active[rows] = env.active
-        for env, _, rows in self._parts:
+        for number, (env, _, rows) in enumerate(self._parts):
             self.observations[rows] = env.observations
+            for name, field in self._fields.items():
+                self.extras[name][rows] = number if field.source == "environment" else env.extras[name]
             if self.masks is not None:
                 self.masks[rows] = env.masks
 

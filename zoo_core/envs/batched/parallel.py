@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.api import Episode, Executor, Published, Spaces, VectorEnv
+from zoo_core.api import EnvCall, Episode, Executor, Extra, Published, Spaces, VectorEnv
+from zoo_core.api.layouts import extra_arrays
 from zoo_core.envs.batched.rows import step_arrays
 from zoo_core.envs.batched.shares import EpisodeNumbers, begin_after, lost_state, split_rows, warn_cut_off
+from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.source import Source
 from zoo_core.executors.process import ProcessExecutor
 
@@ -20,7 +22,8 @@ class ParallelVectorEnv(VectorEnv):
     """Gives the results of `source.open(range(copies))`, bit for bit, whatever the number of workers.
 
     The driver counts as one of the `workers`, unless the executor has a deadline: nothing could hold the driver to
-    that. Results travel in shared memory where the executor has it, and in messages elsewhere.
+    that. Results travel in shared memory where the executor has it, and in messages elsewhere. Extra fields
+    always travel in messages.
     """
 
     def __init__(self, source: Source, copies: int, executor: Executor, workers: int) -> None:
@@ -41,16 +44,33 @@ class ParallelVectorEnv(VectorEnv):
         self._numbers = EpisodeNumbers(copies)
         self._shares = split_rows(copies, workers)
         self._flagged: list[slice] = []
-        self._own: VectorEnv | None = None
+        self._fields: Mapping[str, Extra] = {}
+        self._changes: list[dict[str, Any]] = [{}] * copies
+        """What the trainer has changed in each worker's copies, for that worker's replacement."""
+        self._own: LocalVectorEnv | None = None
         self._own_rows = self._shares.pop(0) if executor.deadline is None else slice(0, 0)
         with contextlib.ExitStack() as opened:
             if self._own_rows.stop:
                 self._own = _open(source, self._own_rows, self._arrays)
                 opened.callback(self._own.close)
-            builders = [partial(_Share, source, copies, rows, memory) for rows in self._shares]
+            builders = [partial(_StepWorker, source, copies, rows, memory) for rows in self._shares]
             self._workers = executor.start(builders, seed=source.seed)
             opened.callback(self._workers.close)
             self._opened = opened.pop_all()
+
+    def record_extras(self, fields: Mapping[str, Extra]) -> None:
+        self._fields, self.extras = fields, extra_arrays(fields, self.rows)
+        if self._own is not None:
+            self._own.record_extras(fields)
+
+    def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
+        """One share at a time, so that an error leaves no call in flight."""
+        answers = [] if self._own is None else self._own.dispatch(request)
+        for index, rows in enumerate(self._shares):
+            self._workers.send(index, "dispatch", request, self._changes[rows])
+            found, self._changes[rows] = self._workers.receive(index)[1]
+            answers += found
+        return answers
 
     def reset(self) -> None:
         self._everywhere("reset", lambda rows: self._numbers.current[rows].tolist(), begin_after)
@@ -66,6 +86,8 @@ class ParallelVectorEnv(VectorEnv):
         episodes = []
         if self._own is not None and (finished := self._own.step(actions[self._own_rows])):
             episodes = self._numbers.finished(finished, 0)
+        if self._fields:
+            self._show_own_extras()
         for index, rows in enumerate(self._shares):
             if (finished := self._receive(index)) is None:
                 self._cut_off(index)
@@ -76,13 +98,15 @@ class ParallelVectorEnv(VectorEnv):
     def state_dict(self) -> dict[str, Any]:
         states = [] if self._own is None else self._own.state_dict()["copies"]
         for rows, share in zip(self._shares, self._workers.map("state"), strict=True):
-            states += share or [lost_state(number) for number in self._numbers.current[rows].tolist()]
+            known = zip(self._numbers.current[rows].tolist(), self._changes[rows], strict=True)
+            states += share or [lost_state(number) | changes for number, changes in known]
         return {"copies": states}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._everywhere(
             "load", lambda rows: {"copies": state["copies"][rows]}, lambda env, part: env.load_state_dict(part)
         )
+        self._changes = [{"changes": saved["changes"]} if "changes" in saved else {} for saved in state["copies"]]
         self._numbers.restored(state["copies"], self.resets)
 
     def close(self) -> None:
@@ -92,25 +116,36 @@ class ParallelVectorEnv(VectorEnv):
         self, method: str, argument: Callable[[slice], Any], here: Callable[[VectorEnv, Any], None]
     ) -> None:
         for index, rows in enumerate(self._shares):
-            self._workers.send(index, method, argument(rows))
+            self._workers.send(index, method, argument(rows), self._fields, self._changes[rows])
         if self._own is not None:
             here(self._own, argument(self._own_rows))
+            self._show_own_extras()
         for index in range(len(self._shares)):
             self._receive(index)
 
     def _receive(self, index: int) -> Any:
-        result, arrays = self._workers.receive(index)[1]
+        result, arrays, extras = self._workers.receive(index)[1]
         for name, values in arrays.items():
             self._arrays[name][self._shares[index]] = values
+        for name, values in extras.items():
+            self.extras[name][self._shares[index]] = values
         return result
+
+    def _show_own_extras(self) -> None:
+        if self._own is not None:
+            for name in self._fields:
+                self.extras[name][self._own_rows] = self._own.extras[name]
 
     def _cut_off(self, index: int) -> None:
         """End a replaced worker's episodes at their last observations, and begin new ones."""
         rows = self._shares[index]
         warn_cut_off(rows)
         last = self.observations[rows].copy(), None if self.masks is None else self.masks[rows].copy()
-        self._workers.send(index, "reset", self._numbers.current[rows].tolist())
+        after = {name: self.extras[name][rows].copy() for name, field in self._fields.items() if not field.before_step}
+        self._workers.send(index, "reset", self._numbers.current[rows].tolist(), self._fields, self._changes[rows])
         self._receive(index)
+        for name, values in after.items():
+            self.extras[name][rows] = values
         self._numbers.current[rows] += 1
         self.successors[rows] = last[0]
         if self.successor_masks is not None:
@@ -119,7 +154,7 @@ class ParallelVectorEnv(VectorEnv):
         self._flagged.append(rows)
 
 
-class _Share:
+class _StepWorker:
     """A worker's copies. A replacement is not `started`, and answers None until it has been reset."""
 
     def __init__(self, source: Source, copies: int, rows: slice, memory: Published | None) -> None:
@@ -129,22 +164,28 @@ class _Share:
         self._actions = arrays.pop("actions")[rows]
         self._env = _open(source, rows, arrays)
         self._sent = {} if memory is not None else {name: array[rows] for name, array in arrays.items()}
+        self._extras: dict[str, np.ndarray] = {}
         self._started = False
 
-    def reset(self, episodes: Sequence[int]) -> Any:
+    def reset(self, episodes: Sequence[int], fields: Mapping[str, Extra], changes: Sequence[Mapping[str, Any]]) -> Any:
+        self._start(fields, changes)
         begin_after(self._env, episodes)
-        self._started = True
-        return None, self._sent
+        return None, self._sent, self._extras
 
-    def load(self, state: Mapping[str, Any]) -> Any:
+    def load(self, state: Mapping[str, Any], fields: Mapping[str, Extra], changes: Sequence[Mapping[str, Any]]) -> Any:
+        self._start(fields, changes)
         self._env.load_state_dict(state)
-        self._started = True
-        return None, self._sent
+        return None, self._sent, self._extras
 
     def step(self, actions: np.ndarray | None) -> Any:
         if not self._started:
-            return None, {}
-        return self._env.step(self._actions if actions is None else actions), self._sent
+            return None, {}, {}
+        return self._env.step(self._actions if actions is None else actions), self._sent, self._extras
+
+    def dispatch(self, request: EnvCall, changes: Sequence[Mapping[str, Any]]) -> Any:
+        if not self._started:
+            self._env.take_changes(changes)
+        return self._env.dispatch(request), self._env.changes()
 
     def state(self) -> list[dict[str, Any]] | None:
         return self._env.state_dict()["copies"] if self._started else None
@@ -152,9 +193,19 @@ class _Share:
     def close(self) -> None:
         self._env.close()
 
+    def _start(self, fields: Mapping[str, Extra], changes: Sequence[Mapping[str, Any]]) -> None:
+        if fields:
+            self._env.record_extras(fields)
+            self._extras = self._env.extras
+        if not self._started and any(changes):
+            self._env.take_changes(changes)
+        self._started = True
 
-def _open(source: Source, rows: slice, arrays: Mapping[str, np.ndarray]) -> VectorEnv:
-    return source.open(range(rows.start, rows.stop), arrays={name: array[rows] for name, array in arrays.items()})
+
+def _open(source: Source, rows: slice, arrays: Mapping[str, np.ndarray]) -> LocalVectorEnv:
+    env = source.open(range(rows.start, rows.stop), arrays={name: array[rows] for name, array in arrays.items()})
+    assert isinstance(env, LocalVectorEnv)
+    return env
 
 
 def _all_arrays(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:

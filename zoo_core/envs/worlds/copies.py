@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.api.seeding import derive_seed
+from zoo_core.envs.access import BEFORE_RESET, EnvHandle
 from zoo_core.envs.batched.copies import load_layers
 from zoo_core.envs.worlds.bodies import AgentEnv, Body
 from zoo_core.envs.worlds.pettingzoo import StepResult, World
@@ -30,6 +31,9 @@ class WorldCopy:
         self.env, self.world, self.sides = env, env.unwrapped, sides
         self.position, self.index, self._run_seed, self._training = position, index, seed, training
         self.episode = -1
+        self.handle = EnvHandle([self.world.game, self.world.game.unwrapped])
+        self._steps = 0
+        self._log: list[float] | None = None
         self.living: dict[Hashable, tuple[Any, Side | None]] = {}
         self.waiting: list[tuple[Any, Side | None]] = []
         """Those that are to act next. When it is empty, the episode is over."""
@@ -39,6 +43,11 @@ class WorldCopy:
         """Whether the first side is to act."""
         return any(side is self.sides[0] for _, side in self.waiting)
 
+    @property
+    def change_step(self) -> int:
+        """The step at which a restore is to repeat a change made now. It matters only if the episode is replayed."""
+        return BEFORE_RESET if self._log is None else self._steps
+
     def next_episode(self) -> None:
         self.episode += 1
         self.begin(derive_seed(self._run_seed, self.index, self.episode))
@@ -46,7 +55,8 @@ class WorldCopy:
     def begin(self, seed: int, options: Mapping[str, Any] | None = None) -> None:
         self.cut_off()
         self._seed, self._births, self._rng = seed, 0, np.random.default_rng([seed, 1])
-        self._log: list[float] | None = None if self.world.snapshots else []
+        self._steps, self._log = 0, None if self.world.snapshots else []
+        self.handle.begin_episode()
         results: Any = self.env.reset(seed=seed, options=None if options is None else dict(options))
         self._seat = None
         if self.world.turn_based:
@@ -69,6 +79,9 @@ class WorldCopy:
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"episode": self.episode, "rng": self._rng.bit_generator.state, "shown": self._shown()}
+        state |= self.handle.state_dict()
+        if (recorder := self.sides[0].recorder) is not None:
+            state |= recorder.state_dict(self.sides[0].rows_of(self.position))
         if not self.world.snapshots:
             return state | {"actions": None if self._log is None else np.array(self._log)}
         living = [
@@ -81,16 +94,24 @@ class WorldCopy:
 
     def restore(self, state: Mapping[str, Any]) -> bool:
         """Whether it came back to where it was."""
+        if self.handle.load_state_dict(state):
+            self.begin(0)  # an attribute may not exist until the first reset
+            self.handle.redo(BEFORE_RESET)
         self.episode = state["episode"] - 1
         self.next_episode()
         if "game" in state:
             self._load_snapshot(state)
-        elif state["actions"] is None or not self._replay(state["actions"].tolist()):
+        restored = "game" in state or (state["actions"] is not None and self._replay(state["actions"].tolist()))
+        self.handle.redo()
+        if not restored:
             return False
+        if (recorder := self.sides[0].recorder) is not None:
+            recorder.load_state_dict(self.sides[0].rows_of(self.position), state)
         self._rng.bit_generator.state = state["rng"]
         return all(map(np.array_equal, self._shown(), state["shown"]))
 
     def _step(self) -> None:
+        self._steps += 1
         if self._log is not None:
             for agent, _ in self.waiting:
                 self._log += agent.encoded_action
@@ -114,6 +135,8 @@ class WorldCopy:
                 if side is self.sides[0] and (terminated or truncated) and not over:
                     over = cut_off = True
                 side.record(agent, observation, reward, over, info)
+                if side.recorder is not None:
+                    side.recorder.step(agent.row, info, self.handle, over)
                 if over:
                     side.release(agent, bool(terminated), info)
             elif not over:
@@ -136,7 +159,12 @@ class WorldCopy:
         if side is None:
             agent.observe(result)
         else:
-            side.admit(self.position, agent, *agent.begin(result, derive_seed(self._seed, self._births)))
+            observation, info = agent.begin(result, derive_seed(self._seed, self._births))
+            side.admit(self.position, agent, observation, info)
+            if side.recorder is not None:
+                listed = self.world.possible_ids
+                number = listed.index(name) if name in listed else len(listed) + self._births - 1
+                side.recorder.begin(agent.row, info, self.handle, copy=self.index, episode=self.episode, agent=number)
         self.waiting.append(self.living[name])
 
     def _new_agent(self, name: Hashable, side: Side | None) -> Any:
@@ -158,6 +186,7 @@ class WorldCopy:
     def _replay(self, numbers: list[float]) -> bool:
         start = 0
         while start < len(numbers) and self.waiting:
+            self.handle.redo(self._steps)
             for agent, side in self.waiting:
                 codec = agent.codec if side is None else side.role.actions
                 encoded = numbers[start : (start := start + codec.layout.width)]
@@ -181,7 +210,9 @@ class WorldCopy:
             if side is None:
                 agent.mask = saved
                 continue
-            agent.row, agent.length, encoded, layers = saved
+            row, agent.length, encoded, layers = saved
+            # With another number of workers, this copy has another position in its batch.
+            agent.row = side.rows_of(self.position).start + row % side.role.places
             load_layers(agent.env, layers)
             if encoded:
                 set_action(agent, side.role.actions, encoded)

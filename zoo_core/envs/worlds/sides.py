@@ -11,6 +11,7 @@ import numpy as np
 from zoo_core.api import LEARNING_BOUNDARY, Episode, Preprocessor, RunError
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.batched.rows import EncodedRows, info_values
+from zoo_core.envs.extras import ExtraRecorder
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.worlds.bodies import Body
 
@@ -51,6 +52,7 @@ class Side(EncodedRows):
         self.role, self._info_keys = role, info_keys
         self.state = np.zeros((self.rows, role.player.state_size if role.player else 0), np.float32)
         self.finished: list[Episode] = []
+        self.recorder: ExtraRecorder | None = None
         self._bodies: dict[int, Body] = {}
 
     def rows_of(self, copy: int) -> slice:

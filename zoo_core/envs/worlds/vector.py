@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.api import Episode, RunError, VectorEnv
+from zoo_core.api import EnvCall, Episode, Extra, RunError, VectorEnv
+from zoo_core.envs.access import dispatch_to
 from zoo_core.envs.batched.copies import warn_of_lost
 from zoo_core.envs.batched.rows import step_arrays
+from zoo_core.envs.extras import ExtraRecorder
 from zoo_core.envs.worlds.copies import WorldCopy
 
 MOST_STEPS_WITHOUT_A_TURN = 100_000
@@ -28,6 +30,13 @@ class WorldsEnv(VectorEnv):
         self.ended = 0
         """How many copies ended an episode in the last step."""
         self._auto_reset = True
+
+    def record_extras(self, fields: Mapping[str, Extra]) -> None:
+        self._own.recorder = ExtraRecorder(fields, self.rows)
+        self.extras = self._own.recorder.arrays
+
+    def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
+        return dispatch_to(self._copies, request)
 
     def reset(self) -> None:
         self._start(self.copies, auto_reset=True)

@@ -46,6 +46,17 @@ class NStepWindows:
         _sum(self._rewards, self._next, self.n, self.gamma, ids, *out)
         return out
 
+    def follow(self, ids: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The [steps, len(ids)] ids from each of `ids` on, with their rewards, terminations and whether they count.
+
+        Where an episode gives out, its last id is repeated and does not count.
+        """
+        chains = _follow(self._next, ids, steps)
+        active = np.diff(chains, axis=0, prepend=-1) > 0
+        slots = chains % len(self._next)
+        rewards = np.where(active, self._rewards[slots], np.float32(0))
+        return chains, rewards, active & (self._next[slots] == _TERMINAL), active
+
     def state_dict(self) -> dict[str, Any]:
         return {"rewards": self._rewards[: self._filled], "next": self._next[: self._filled]}
 
@@ -78,6 +89,17 @@ def _link(
                 next_ids[previous % capacity] = current
             filled = max(filled, slot + 1)
     return filled
+
+
+@njit(cache=True, boundscheck=True)
+def _follow(next_ids: np.ndarray, ids: np.ndarray, steps: int) -> np.ndarray:
+    chains = np.empty((steps, len(ids)), np.int64)
+    for position in range(len(ids)):
+        current = ids[position]
+        for step in range(steps):
+            chains[step, position] = current
+            current = max(current, next_ids[current % len(next_ids)])
+    return chains
 
 
 @njit(cache=True, boundscheck=True)

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from zoo_core.api import InputError, RunError
-from zoo_core.experience.sum_tree import SumTree, find_leaf, set_leaf
+from zoo_core.experience.replay.sum_tree import SumTree, find_leaf, set_leaf
 
 _FLOOR = 1e-6
 """The least priority, so that a transition with no error can still be drawn."""

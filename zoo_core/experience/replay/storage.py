@@ -79,16 +79,16 @@ class TransitionStorage:
         count, (observation_dtype, action_dtype) = steps * rows, self._dtypes
         masks = successor_masks = self._no_masks
         if self.spaces.action.masked:
-            masks = _as_bytes(rollout.masks, bool, count)
-            successor_masks = _as_bytes(rollout.successor_masks, bool, count)
+            masks = as_bytes(rollout.masks, bool, count)
+            successor_masks = as_bytes(rollout.successor_masks, bool, count)
         ids, previous_ids = np.empty((steps, rows), np.int64), np.empty((steps, rows), np.int64)
         pool, users, free, frames, stored_actions, stored_masks = self._arrays.values()
         _add(
             *(pool, users, free, frames, stored_actions, stored_masks, self._counts, self._latest),
-            _as_bytes(rollout.observations, observation_dtype, count),
+            as_bytes(rollout.observations, observation_dtype, count),
             masks,
-            _as_bytes(rollout.actions, action_dtype, count),
-            _as_bytes(rollout.successors, observation_dtype, count),
+            as_bytes(rollout.actions, action_dtype, count),
+            as_bytes(rollout.successors, observation_dtype, count),
             successor_masks,
             rollout.active,
             rollout.terminated,
@@ -103,12 +103,22 @@ class TransitionStorage:
         """The observations and actions of `ids` with the successors of `last_ids`. The next read reuses the arrays."""
         if self._out is None or len(self._out.actions) != len(ids):
             self._out = self._allocate(len(ids))
-            self._out_bytes = tuple(
-                self._no_masks if array is None else _as_bytes(array, array.dtype, len(ids)) for array in self._out
-            )
+            self._out_bytes = self._bytes_of(self._out)
         pool, _, _, frames, actions, masks = self._arrays.values()
         _read(pool, frames, actions, masks, self._counts, ids, last_ids, *self._out_bytes)
         return self._out
+
+    def gather(self, ids: np.ndarray) -> Transitions:
+        """The single transitions with these ids, which may have any shape, in new arrays."""
+        flat, out = ids.ravel(), self._allocate(ids.size)
+        pool, _, _, frames, actions, masks = self._arrays.values()
+        _read(pool, frames, actions, masks, self._counts, flat, flat, *self._bytes_of(out))
+        return Transitions._make(
+            None if array is None else array.reshape(*ids.shape, *array.shape[1:]) for array in out
+        )
+
+    def _bytes_of(self, out: Transitions) -> tuple[np.ndarray, ...]:
+        return tuple(self._no_masks if array is None else as_bytes(array, array.dtype, len(array)) for array in out)
 
     def _allocate(self, count: int) -> Transitions:
         observation, action = self.spaces.observation, self.spaces.action
@@ -149,7 +159,7 @@ def _forms(spaces: Spaces, capacity: int, rows: int) -> dict[str, tuple[tuple[in
     }
 
 
-def _as_bytes(array: Any, dtype: Any, count: int) -> np.ndarray:
+def as_bytes(array: Any, dtype: Any, count: int) -> np.ndarray:
     """One row of bytes for each transition, so that one compiled kernel serves every space."""
     return np.ascontiguousarray(array, dtype).reshape(count, -1).view(np.uint8)
 
