@@ -116,6 +116,8 @@ READS = {
     "super": (lambda x, w: x * w.inherited(), "w.own = 3.0"),
     "method replaced": (lambda x, w: x * w.inherited(), "type(w).inherited = lambda self: 3.0"),
     "special method": (lambda x, w: x * w[0], "w.items[0] = 3.0"),
+    "alias": (lambda x, w: x * (other := w).own * other.shared, "w.shared = 3.0"),
+    "comprehension": (lambda x, w: x * w.shared * sum([w.own for _ in "a"]), "w.own = 3.0"),
     "helper": (lambda x, w: helper(x, w), "w.own = 3.0"),
     "absent attribute": (lambda x, w: x * getattr(w, "extra", 1.0), "w.extra = 3.0"),
     "computed name": (lambda x, w: x * getattr(w.module, "SCALE".lower()), "w.module.scale = 3.0"),
@@ -178,6 +180,23 @@ def test_changes_to_what_is_not_read_cost_no_trace():
         assert holds()
         assert fast(X)[0, 0] == 2 * step
     w.own = 2.0
+    assert not holds()
+
+
+def test_a_namesake_on_another_object_costs_no_trace():
+    class Trainer:
+        def __init__(self):
+            self.config, self.weight = SimpleNamespace(weight=2.0), 1.0
+
+        def loss(self, x):
+            config = self.config
+            return x * config.weight
+
+    trainer = Trainer()
+    holds = warmed(trainer.loss).guard_for(X)
+    trainer.weight = 3.0
+    assert holds()
+    trainer.config.weight = 3.0
     assert not holds()
 
 

@@ -1,23 +1,23 @@
 """What a piece of code can ask of the objects that it is given, judged from its instructions."""
 
 import dis
+import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-ANY, LAYOUT, AS_TENSOR = "any", "layout", "as tensor"
-"""Uses of a value. The only other is `(key,)`, for the item with a constant key."""
+ANY, AS_TENSOR = "any", "as tensor"
+"""Uses of a value. The others are ".name", for an attribute, and `(key,)`, for the item with a constant key."""
 ANY_USE = frozenset([ANY])
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _NO_EFFECT = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "KW_NAMES", "NOP")
-_LAYOUT = ("shape", "dtype", "ndim", "size")
 _TO_TENSOR = ("from_numpy", "as_tensor", "tensor")
-_REFLECTION = {"vars", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
+_REFLECTION = {"vars", "locals", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,12 @@ class Reader:
     narrow_uses: tuple[tuple[str, frozenset[Any]], ...] = ()
     reflects: bool = False
     """Whether it computes the names of attributes, and so may read any."""
+
+    def attributes_for(self, uses: frozenset[Any]) -> tuple[str, ...]:
+        """A value that is only ever asked for attributes cannot come to stand behind another name."""
+        if all(isinstance(use, str) and use[0] == "." for use in uses):
+            return tuple(sorted(sys.intern(use[1:]) for use in uses))
+        return self.attributes
 
     def uses(self, name: str) -> frozenset[Any]:
         return next((uses for each, uses in self.narrow_uses if each == name), ANY_USE)
@@ -52,7 +58,7 @@ def reader_of(code: CodeType) -> Reader:
             reflects |= name in _REFLECTION
             if name in ("getattr", "hasattr", "setattr"):
                 reflects |= not _has_constant_name(steps, index)
-        elif step.opcode not in (*dis.haslocal, *dis.hasfree) or kind in ("MAKE_CELL", "STORE_FAST"):
+        elif step.opcode not in (*dis.haslocal, *dis.hasfree) or kind in ("MAKE_CELL", "STORE_FAST", "LOAD_CLOSURE"):
             continue
         for each in name if isinstance(name, tuple) else (name,):  # Newer Pythons load two variables at once.
             uses[each].add(_use(steps, index) if each is name else ANY)
@@ -86,7 +92,7 @@ def _use(steps: list[dis.Instruction], index: int) -> Any:
         return ANY
     first, second = steps[index + 1 : index + 3]
     if first.opname in _ATTRIBUTE_LOADS:
-        return LAYOUT if first.argval in _LAYOUT else ANY
+        return f".{first.argval}"
     if first.opname in _CONSTANT_LOADS and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"):
         return (first.argval,) if isinstance(first.argval, int | str) else ANY
     start = index

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo_core.accel.guards.bytecode import ANY_USE, AS_TENSOR, LAYOUT, Reader, reader_of
+from zoo_core.accel.guards.bytecode import ANY_USE, AS_TENSOR, Reader, reader_of
 from zoo_core.accel.guards.facts import MISSING, PLAIN_TYPES, Fact, cell_stamp, dict_stamp, equal, type_stamp
 
 MAX_ITEMS, MAX_BYTES = 4096, 65536
@@ -99,7 +99,7 @@ class Survey:
                 raise OverflowError(f"it reaches over {MAX_OBJECTS} objects")
             item, reader, label, uses = self._pending.pop()
             self._contents(item, reader, label, uses)
-            self._attributes(item, reader, label)
+            self._attributes(item, reader, label, reader.attributes_for(uses))
 
     def _link(self, owner: Any, item: Any, reader: Reader, label: str, uses: frozenset[Any] = ANY_USE) -> None:
         if type(item) in PLAIN_TYPES or item is MISSING:
@@ -191,7 +191,7 @@ class Survey:
     def _array(self, item: Any, reader: Reader, label: str, uses: frozenset[Any]) -> None:
         if isinstance(item, np.ndarray):
             self._note(item, "shape", Fact(label, "{}.shape == {}", (item, item.shape)))
-            if uses <= {LAYOUT, AS_TENSOR}:
+            if uses <= {".shape", ".dtype", ".ndim", ".size", AS_TENSOR}:
                 if AS_TENSOR in uses:
                     self.shared_arrays[id(item)] = item
                 return
@@ -217,7 +217,7 @@ class Survey:
             if (value := getattr(fn, name)) is not None:
                 self._follow(fn, name, equal(label, "{}." + name, (fn,), value), value, reader, ANY_USE)
 
-    def _attributes(self, item: Any, reader: Reader, label: str) -> None:
+    def _attributes(self, item: Any, reader: Reader, label: str, names: tuple[str, ...]) -> None:
         kind = type(item)
         if issubclass(kind, type):
             self._class(item, reader)
@@ -225,7 +225,7 @@ class Survey:
         holder = _instance_dict(item)
         if issubclass(kind, types.ModuleType):
             library = is_library(item.__name__)
-            for name in [*reader.attributes, *(holder if reader.reflects and not library else ())]:
+            for name in [*names, *(holder if reader.reflects and not library else ())]:
                 # A library may add a name when it is first asked for.
                 if name in holder or not library:
                     self._entry(item, holder, name, reader, f"{label}.{name}")
@@ -234,7 +234,7 @@ class Survey:
             self._note(item, "type", Fact(label, "type({}) is {}", (item, kind), type_stamp(item)))
             self._link(None, kind, reader, kind.__name__)
         tables = [holder[name] for name in _MODULE_TABLES if name in holder] if issubclass(kind, nn.Module) else []
-        for name in reader.attributes:
+        for name in names:
             descriptor = next((vars(each)[name] for each in kind.__mro__ if name in vars(each)), None)
             if isinstance(descriptor, types.MemberDescriptorType | types.GetSetDescriptorType):
                 self._slot(item, name, descriptor, reader, f"{label}.{name}")
