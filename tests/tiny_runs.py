@@ -49,3 +49,14 @@ def lines_of(folder):
 
 def outcome(folder):
     return (folder / "policy.safetensors").read_bytes(), lines_of(folder)
+
+
+def rewind(folder):
+    """Leave a finished run as if it had been killed while it wrote its first checkpoint's policies."""
+    first, *later = sorted((folder / "checkpoints").iterdir())
+    assert later
+    for path in (*later, *folder.glob("policy*.safetensors")):
+        path.unlink()
+    step, metrics = int(first.stem.removeprefix("step-")), folder / "metrics.jsonl"
+    lines = metrics.read_text().splitlines(keepends=True)
+    metrics.write_text("".join(line for line in lines if json.loads(line)["step"] <= step))

@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from zoo_core.api import ActorCriticConfig
+from zoo_core.api import ActorCriticConfig, ParallelWork
 from zoo_core.losses import scheduled
 
 
@@ -20,6 +20,9 @@ class A2CConfig(ActorCriticConfig):
     value_coefficient: float = Field(0.5, ge=0, description="Weight of the critic's squared error.")
     normalize_returns: bool = Field(True, description="Scale rewards by the running spread of the return.")
 
+    def parallel_work(self) -> ParallelWork:
+        return ParallelWork(self.num_envs, lockstep=True)
+
     def learning_rate_at(self, progress: float) -> float:
         return scheduled(self.learning_rate, self.learning_rate_schedule, progress)
 
@@ -31,3 +34,6 @@ class A3CConfig(A2CConfig):
     gae_lambda: float = Field(0.9, ge=0, le=1, description="0 gives one-step targets, 1 plain n-step returns.")
     entropy_coefficient: float = Field(0.01, ge=0, description="Weight of the entropy bonus.")
     recurrent: bool = Field(True, description="Put an LSTM after the encoder. Without it, training is faster.")
+
+    def parallel_work(self) -> ParallelWork:
+        return ParallelWork(None, lockstep=False)

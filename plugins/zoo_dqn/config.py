@@ -2,10 +2,13 @@ from typing import Literal
 
 from pydantic import Field
 
+from zoo_core.api import ParallelWork
 from zoo_core.experience import OffPolicyConfig
 
 
 class DQNConfig(OffPolicyConfig):
+    network_fields = ("dueling",)
+
     learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
     learning_rate_schedule: Literal["constant", "linear"] = Field(
         "linear", description="`linear` falls to 0 at the end of the run."
@@ -27,3 +30,6 @@ class DQNConfig(OffPolicyConfig):
     huber_delta: float = Field(1.0, gt=0, description="The TD error beyond which the loss is linear.")
     max_grad_norm: float = Field(10.0, gt=0, description="Gradients are scaled down to this norm.")
     adam_epsilon: float = Field(1e-8, gt=0, description="Added to the denominator of Adam's step.")
+
+    def parallel_work(self) -> ParallelWork:
+        return ParallelWork(self.num_envs, lockstep=True)

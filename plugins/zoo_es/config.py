@@ -2,12 +2,14 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from zoo_core.api import NetworkConfig
+from zoo_core.api import NetworkConfig, ParallelWork
 from zoo_es.tasks import anchored, is_function
 
 
 class EvolvedPolicyConfig(NetworkConfig):
     """What `EvolvedPolicy` reads."""
+
+    network_fields = ("normalize_observations",)
 
     normalize_observations: bool = Field(
         True, description="Centre and scale real-valued observations by their running statistics."
@@ -40,6 +42,9 @@ class ESConfig(EvolvedPolicyConfig):
     tasks: Any = Field(None, description="A folder, glob or list of tasks, or a function (rng, count) that draws them.")
     eval_tasks: Any = Field(None, description="A folder, glob or list of tasks held out for evaluation.")
     tasks_per_generation: int = Field(4, ge=1, le=100_000, description="Tasks that every member is scored on.")
+
+    def parallel_work(self) -> ParallelWork:
+        return ParallelWork(self.population, lockstep=False)
 
     @field_validator("tasks")
     @classmethod

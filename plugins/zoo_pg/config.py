@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from zoo_core.api import ActorCriticConfig
+from zoo_core.api import ActorCriticConfig, ParallelWork
 
 Schedule = Literal["constant", "linear"]
 KLCoefficient = Annotated[float, Field(ge=0, description="First weight of the KL penalty; 0 switches it off.")]
@@ -28,6 +28,9 @@ class PPOConfig(ActorCriticConfig):
     value_coefficient: float = Field(0.5, ge=0, description="Weight of the value loss.")
     normalize_advantages: bool = Field(True, description="Give each rollout's advantages mean 0 and deviation 1.")
     normalize_returns: bool = Field(True, description="Scale rewards by the running spread of the return.")
+
+    def parallel_work(self) -> ParallelWork:
+        return ParallelWork(self.num_envs, lockstep=True)
 
 
 class PGConfig(PPOConfig):

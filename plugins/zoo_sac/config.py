@@ -1,5 +1,6 @@
 from pydantic import Field
 
+from zoo_core.api import ParallelWork
 from zoo_core.experience import OffPolicyConfig
 
 
@@ -11,3 +12,6 @@ class SACConfig(OffPolicyConfig):
     target_entropy: float | None = Field(
         None, description="In nats, for actions scaled to [-1, 1]. Unset, minus the number of action dimensions."
     )
+
+    def parallel_work(self) -> ParallelWork:
+        return ParallelWork(self.num_envs, lockstep=True)

@@ -9,7 +9,7 @@ import pytest
 
 import zoo_core
 from small_worlds import Comings, Guessing, Nim
-from tiny_runs import TINY, outcome
+from tiny_runs import TINY, outcome, rewind
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy, Preprocessor, RunError, Stateful
 from zoo_core.envs.actions import random_actions
@@ -254,8 +254,7 @@ def test_every_algorithm_trains_a_shared_policy_and_resumes_exactly(tmp_path, al
         algorithm, world, out=tmp_path / "a", checkpoint_every=90, keep_checkpoints="all", **settings
     )
     expected = outcome(whole.run_dir)
-    for later in sorted((whole.run_dir / "checkpoints").iterdir())[1:]:
-        later.unlink()
+    rewind(whole.run_dir)
     zoo_core.resume(whole.run_dir, env=world)
     assert outcome(whole.run_dir) == expected
     assert whole.updates > 0

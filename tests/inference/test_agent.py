@@ -12,7 +12,7 @@ import torch
 from gymnasium import spaces
 
 import zoo_core
-import zoo_core.training.learner
+import zoo_core.training.agent
 from saved_policy_worlds import CHOICE, VECTOR, Sampled, make_lively, rewrite_policy, short_run
 from zoo_core.api import InputError
 from zoo_core.storage.files import NewerFormatError
@@ -36,13 +36,13 @@ def actions_of(agent, env, seed=0, **options):
 def test_observations_near_1000_give_the_trainers_actions_in_a_new_process(tmp_path, monkeypatch):
     env = functools.partial(Sampled, spaces.Box(999, 1001, (3,)), spaces.Box(-1, 1, (2,)))
     points = np.random.default_rng(0).uniform(999, 1001, (8, 3)).astype(np.float32)
-    live, save = [], zoo_core.training.learner.save_policy
+    live, save = [], zoo_core.training.agent.save_policy
 
     def note_and_save(path, policy, *rest):
         live.append(policy(torch.from_numpy(points), None, torch.zeros(8, 0), None)[0].detach().numpy())
         save(path, policy, *rest)
 
-    monkeypatch.setattr(zoo_core.training.learner, "save_policy", note_and_save)
+    monkeypatch.setattr(zoo_core.training.agent, "save_policy", note_and_save)
     alone = shutil.copy(short_run(tmp_path / "run", env) / "policy.safetensors", tmp_path)
     program = (
         "import json, sys, zoo_core; agent = zoo_core.load_policy(sys.argv[1]); "

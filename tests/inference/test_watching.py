@@ -2,6 +2,7 @@ import functools
 import os
 import subprocess
 import time
+from contextlib import closing
 
 import imageio_ffmpeg
 import numpy as np
@@ -11,12 +12,19 @@ from PIL import Image, ImageSequence
 from typer.testing import CliRunner
 
 import zoo_core
+from leagues import QUIET, RIVALS
 from saved_policy_worlds import Fading, Sampled, make_lively, short_run
+from small_worlds import Guessing
 from zoo_core.api import InputError, Observer, RunError
 from zoo_core.cli.app import app
 from zoo_core.inference.render import live_view
 from zoo_core.inference.render.frames import quiet_devices
 from zoo_core.inference.render.window import WindowClosed, open_window
+from zoo_core.settings.run import RunSettings
+from zoo_core.storage.folder import RunFolder
+from zoo_core.training.loop import Run
+from zoo_core.training.monitoring.monitor import Monitor
+from zoo_core.training.planning.run import plan_run
 
 REDS = [40 + 15 * step for step in range(13)]
 
@@ -170,6 +178,44 @@ def test_the_window_follows_the_policy_and_changes_nothing(tmp_path, monkeypatch
     assert psutil.Process().children() == before
     plain = short_run(tmp_path / "plain", env, **settings)
     assert (watched / "policy.safetensors").read_bytes() == (plain / "policy.safetensors").read_bytes()
+
+
+class TellingWorld(Guessing):
+    """In the window, notes where the hider hides."""
+
+    metadata = Guessing.metadata | {"render_fps": 200}
+
+    def __init__(self, notes, render_mode=None):
+        super().__init__(render_mode=render_mode)
+        self.notes = notes
+
+    def step(self, actions):
+        if self.render_mode:
+            with open(self.notes, "a") as file:
+                file.write(f"{actions['hider_0']}\n")
+        return super().step(actions)
+
+
+@pytest.mark.slow
+def test_the_window_of_a_league_follows_the_opponent_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(live_view, "REFRESH_SECONDS", 0)
+    monkeypatch.setattr(live_view, "_REFRESH_SHARE", 1e9)
+    notes = tmp_path / "notes"
+    plan = plan_run(RunSettings.parse({"agents": RIVALS, "env": functools.partial(TellingWorld, notes), **QUIET}))
+    with Run(plan, RunFolder(tmp_path), Monitor()) as run:
+        run.build()
+        seekers = run.league.agents["seekers"]
+        view = run.enter_context(closing(live_view.LiveView(seekers.plan, seekers.trainer.policy, seekers.opponents)))
+        (bias,) = [tensor for tensor in seekers.opponents[0].parameters() if tensor.shape == (3,)]
+        for place in (2, 1):
+            bias.data.zero_()[place] = 50
+            deadline = time.monotonic() + 60
+            while not notes.exists() or notes.read_text().split()[-12:] != [str(place)] * 12:
+                assert time.monotonic() < deadline
+                view.record(1, {})
+                time.sleep(0.02)
+    env = functools.partial(TellingWorld, notes)
+    assert zoo_core.train(agents=RIVALS, env=env, steps=16, render=True, out=tmp_path / "run", **QUIET).env_steps
 
 
 @pytest.mark.slow

@@ -14,8 +14,9 @@ import torch
 from PIL import Image
 
 import zoo_core
+from leagues import GUESSING, QUIET, RIVALS, TWO_CLOCKS, agent, outcome
 from small_worlds import Guessing
-from tiny_runs import TINY, lines_of
+from tiny_runs import TINY, lines_of, rewind
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy
 from zoo_core.envs.batched.mixed import Clock, MixedSource
@@ -23,21 +24,6 @@ from zoo_core.experience import LocalCollector
 from zoo_core.experiments import run_experiment
 from zoo_core.settings.examining import examine_env
 from zoo_core.settings.run import RunSettings
-
-GUESSING = "small_worlds:Guessing"
-QUIET = {"tensorboard": False, "eval_episodes": 2, "eval_max_steps": 30, "preset": "none"}
-
-
-def agent(algorithm, **more):
-    return {"algorithm": algorithm, "config": TINY[algorithm], **more}
-
-
-RIVALS = [agent("dqn", name="seekers", ids="seeker_*"), agent("ppo", name="hider", ids="hider_0")]
-TWO_CLOCKS = [{"env": "CartPole-v1", "name": "pole", "steps": 120}, {"env": "Acrobot-v1", "name": "bot", "every": 3}]
-
-
-def outcome(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("*.safetensors")}, lines_of(folder)
 
 
 class Ticking(gymnasium.Env):
@@ -154,10 +140,7 @@ def test_a_frozen_policy_is_learnt_against_and_kept_with_the_run(tmp_path):
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, roster):
     zoo_core.train(**roster, steps=300, out=tmp_path, checkpoint_every=250, eval_every=200, **QUIET)
     expected = outcome(tmp_path)
-    _, *later = sorted((tmp_path / "checkpoints").iterdir())
-    assert later
-    for path in later:
-        path.unlink()
+    rewind(tmp_path)
     zoo_core.resume(tmp_path)
     assert outcome(tmp_path) == expected
 
@@ -183,6 +166,24 @@ def test_a_finished_run_is_left_alone_unless_a_budget_grows(tmp_path, caplog):
     with pytest.raises(InputError, match="Every budget is already spent"):
         zoo_core.resume(tmp_path, steps=10)
     assert zoo_core.resume(tmp_path, steps=64).env_steps == 184
+
+
+def test_an_extension_that_was_killed_before_its_first_checkpoint_is_carried_on(tmp_path):
+    zoo_core.train(agents=[agent("pg")], env="CartPole-v1", steps=32, out=tmp_path, **QUIET)
+    record = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 64}))
+    assert zoo_core.resume(tmp_path).env_steps == 64
+
+
+def test_changes_on_resume_take_effect_and_are_kept(tmp_path):
+    zoo_core.train(agents=RIVALS, env=GUESSING, steps=16, out=tmp_path, **QUIET)
+    before = zoo_core.load_policy(tmp_path / "policy.hider.safetensors").policy
+    zoo_core.resume(tmp_path, steps=64, config={"hider.learning_rate": 1e-12}, eval_env_args={"rounds": 2})
+    after = zoo_core.load_policy(tmp_path / "policy.hider.safetensors").policy
+    torch.testing.assert_close(list(after.parameters()), list(before.parameters()), atol=1e-8, rtol=0)
+    assert lines_of(tmp_path)[-1]["eval/length"] == 2
+    assert set(zoo_core.evaluate(tmp_path).lengths) == {2}
+    assert set(zoo_core.evaluate(tmp_path, env_args={"rounds": 3}).lengths) == {3}
 
 
 def test_a_spec_gives_a_report_by_body_a_video_and_a_mirror(tmp_path):
@@ -224,7 +225,7 @@ def test_a_downloaded_run_imports_no_environment_unasked(tmp_path):
         ({"agents": ["ppo", "dqn"], "bodies": "inner"}, "2 agents and 1 environments"),
         ({"agents": ["ppo"], "bodies": [{"agent": "pp"}]}, "Did you mean 'ppo'"),
         ({"agents": ["ppo", "dqn"], "bodies": [{"agent": "ppo"}]}, "dqn has no body"),
-        ({"agents": ["ppo"], "workers": 2}, "take turns in one process"),
+        ({"agents": ["ppo"], "ids": ["first"]}, "takes no `ids`"),
         ({"agents": ["ppo"], "envs": ["CartPole-v1", "Pendulum-v1"]}, "Only Discrete actions can be padded"),
         ({"agents": ["ppo"], "envs": ["CartPole-v1", "ALE/Pong-v5"]}, "shows images, which cannot be padded"),
         ({"agents": ["ppo", "dqn"], "envs": ["small_worlds:Nim"]}, "ppo and dqn would both play first"),
@@ -261,8 +262,8 @@ def test_an_environment_from_python_is_passed_again_and_other_changes_are_refuse
     with pytest.raises(InputError, match="Python object as its env"):
         zoo_core.evaluate(tmp_path)
     assert list(zoo_core.evaluate(tmp_path, Guessing).parts) == ["seekers", "hider"]
-    with pytest.raises(InputError, match="resumes with the `config` that it had"):
-        zoo_core.resume(tmp_path, steps=64, env=Guessing, config={"gamma": 0.5})
+    with pytest.raises(InputError, match="resumes with the `agents` that it had"):
+        zoo_core.resume(tmp_path, steps=64, env=Guessing, agents=["ppo"])
     assert zoo_core.resume(tmp_path, steps=64, env={"Guessing": Guessing}).env_steps >= 128
 
 

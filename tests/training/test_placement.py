@@ -14,6 +14,7 @@ from zoo_core.envs.batched.parallel import ParallelVectorEnv
 from zoo_core.executors.inline import InlineExecutor
 from zoo_core.executors.process import ProcessExecutor
 from zoo_core.settings.algorithms import Algorithm
+from zoo_core.settings.plan import BodyPlan
 from zoo_core.settings.run import RunSettings
 from zoo_core.training.planning import placement
 from zoo_core.training.planning.worker_count import for_independent_work, for_stepping, same_in_workers
@@ -51,10 +52,11 @@ def test_workers_are_not_chosen_where_they_would_fail_or_change_the_result():
 
 
 def placed(source, **settings):
-    algorithm = Algorithm.find("ppo")
-    config = algorithm.config_class.parse({"num_envs": 8}, "ppo")
-    settings = RunSettings.parse({"algorithm": "ppo", "env": Walk, "steps": 10**6, **settings})
-    result = placement.place(settings, algorithm, config, source)
+    values = {"algorithm": "ppo", "env": Walk, "steps": 10**6, "config": {"num_envs": 8}, **settings}
+    settings = RunSettings.parse(values)
+    algorithm = Algorithm.find(settings.algorithm)
+    body = BodyPlan(settings, algorithm, algorithm.config_class.parse(settings.config, "test"), source, (), ())
+    result, _ = placement.place(settings, {"": {"": body}})
     return result.workers, result.executor
 
 

@@ -17,7 +17,7 @@ from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.presets import shipped_presets
 from zoo_core.settings.run import RunSettings
 from zoo_core.storage.policy_file import read_policy
-from zoo_core.training.planning.plan import make_plan
+from zoo_core.training.planning.run import plan_run
 
 
 def train(out, env=Drift, **changes):
@@ -166,7 +166,7 @@ def test_fine_tuning_starts_from_the_given_weights(tmp_path):
 
 def test_presets_apply_by_default_and_give_way(tmp_path):
     def plan(**changes):
-        return make_plan(RunSettings.parse({"algorithm": "ppo", "env": "CartPole-v1", **changes}))
+        return plan_run(RunSettings.parse({"algorithm": "ppo", "env": "CartPole-v1", **changes})).first_body
 
     assert (plan().settings.preset, plan().config.epochs) == ("cartpole", 20)
     assert (plan(config={"epochs": 3}).config.epochs, plan(config={"epochs": 3}).config.gamma) == (3, 0.98)
@@ -238,5 +238,7 @@ def test_wrappers_that_a_snapshot_would_miss_are_named():
     def make():
         return gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.TimeLimit(Unsaveable(), 9), 2)
 
-    plan = make_plan(RunSettings.parse({"algorithm": "pg", "env": make, "preprocess": "reward-clip", "workers": 1}))
+    plan = plan_run(
+        RunSettings.parse({"algorithm": "pg", "env": make, "preprocess": "reward-clip", "workers": 1})
+    ).first_body
     assert "its wrappers FrameStackObservation do not" in plan.notes[-1]

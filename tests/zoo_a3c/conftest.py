@@ -5,7 +5,7 @@ import pytest
 from zoo_core.registry import references
 from zoo_core.settings.run import RunSettings
 from zoo_core.training.context import RunContext
-from zoo_core.training.planning.plan import make_plan
+from zoo_core.training.planning.run import plan_run
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def build():
         def build(algorithm, env, config=None, **settings):
             config = {"hidden": [8], "recurrent_size": 4, "num_envs": 2, "rollout_steps": 7, **(config or {})}
             defaults = {"algorithm": algorithm, "env": env, "workers": 1, "executor": "inline", "accel": False}
-            plan = make_plan(RunSettings.parse({**defaults, "config": config, **settings}))
+            plan = plan_run(RunSettings.parse({**defaults, "config": config, **settings})).first_body
             context = closing.enter_context(contextlib.closing(RunContext(plan)))
             return references.load(plan.algorithm.spec.trainer)(plan.config, context)
 

@@ -9,7 +9,7 @@ from zoo_core.api import RunError
 from zoo_core.experience import LocalCollector
 from zoo_core.settings.run import RunSettings
 from zoo_core.training.planning import placement
-from zoo_core.training.planning.plan import make_plan
+from zoo_core.training.planning.run import plan_run
 
 RAW = {"normalize_returns": False, "learning_rate": 0.01, "entropy_coefficient": 0.1}
 
@@ -127,5 +127,5 @@ def test_in_processes_a_stuck_worker_holds_nobody_up_a_dead_one_is_replaced_and_
 @pytest.mark.parametrize(("cores", "workers"), [(1, 1), (4, 2)])
 def test_even_a_short_run_is_asynchronous_where_there_are_cores(monkeypatch, cores, workers):
     monkeypatch.setattr(placement, "usable_cores", lambda: cores)
-    plan = make_plan(RunSettings.parse({"algorithm": "a3c", "env": Uneven, "steps": 100}))
+    plan = plan_run(RunSettings.parse({"algorithm": "a3c", "env": Uneven, "steps": 100})).first_body
     assert plan.settings.workers == workers

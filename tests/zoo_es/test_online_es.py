@@ -10,7 +10,7 @@ from zoo_core.experiments.random_play import measure_random_play
 from zoo_core.inference.saved_policy import SavedPolicy, open_policy
 from zoo_core.settings.run import RunSettings
 from zoo_core.training.context import RunContext
-from zoo_core.training.planning.plan import make_plan
+from zoo_core.training.planning.run import plan_run
 from zoo_es.config import OnlineESConfig
 from zoo_es.foraging import Foraging
 from zoo_es.ledger import Ledger, top_weights
@@ -47,10 +47,8 @@ def test_a_row_is_judged_once_it_has_had_all_its_lives(combine, fitness):
 def test_a_body_keeps_its_weights_for_life_and_the_ledger_stays_small():
     config = {"hidden": [], "least_rows": 4, "update_ticks": 1, "noise_size": 1000}
     world = {"population": 16, "size": 20, "food": 4, "ponds": 2, "hunger": 5}
-    plan = make_plan(
-        RunSettings.parse({"algorithm": "online-es", "env": Foraging, "env_args": world, "config": config})
-    )
-    with contextlib.closing(RunContext(plan)) as context:
+    plan = plan_run(RunSettings.parse({"algorithm": "online-es", "env": Foraging, "env_args": world, "config": config}))
+    with contextlib.closing(RunContext(plan.first_body)) as context:
         trainer, updates = OnlineEvolution(plan.config, context), 0
         for _ in range(300):
             weights, alive, mean = trainer.weights.copy(), trainer.ages > 0, trainer.network.vector()

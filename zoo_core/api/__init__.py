@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from zoo_core.api.config import ActorCriticConfig, Config, NetworkConfig
+from zoo_core.api.config import ActorCriticConfig, Config, NetworkConfig, ParallelWork
 from zoo_core.api.envs import (
     LEARNING_BOUNDARY,
     EnvAccess,
@@ -61,6 +61,7 @@ __all__ = [
     "ObservationLayout",
     "Observer",
     "ObserverSpec",
+    "ParallelWork",
     "Part",
     "Policy",
     "Preprocessor",

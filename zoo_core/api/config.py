@@ -4,7 +4,7 @@ import types
 import typing
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, ValidationInfo, field_validator
 
@@ -13,12 +13,28 @@ from zoo_core.api.errors import InputError, unknown
 _LARGEST_EXPONENT = 18
 
 
+class ParallelWork(NamedTuple):
+    """What an algorithm can spread over workers. The core chooses their number from it."""
+
+    pieces: int | None
+    """How many pieces can run side by side; None for any number."""
+    lockstep: bool
+    """Whether they are a collector's environment copies, which wait for each other at every step."""
+
+
 class Config(BaseModel):
     """Base of every set of settings. Values are converted by the field's type, so `1e6` is a valid integer."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True
     )
+
+    network_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that this class adds and that shape the policy. `--init-from` takes them from the saved policy."""
+
+    def parallel_work(self) -> ParallelWork | None:
+        """For an algorithm's config: what these settings give workers to do."""
+        return None
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], owner: str) -> Self:
@@ -75,6 +91,8 @@ def _convert(value: Any, annotation: Any) -> Any:
 class NetworkConfig(Config):
     """The network settings that every algorithm shares."""
 
+    network_fields: ClassVar[tuple[str, ...]] = ("encoder", "hidden", "convs", "activation")
+
     encoder: Any = Field(
         "auto",
         description="What turns observations into features: a name from `zoo list encoders`, "
@@ -93,6 +111,8 @@ class NetworkConfig(Config):
 
 class ActorCriticConfig(NetworkConfig):
     """The settings of `zoo_core.nets.ActorCritic`."""
+
+    network_fields = ("recurrent", "recurrent_size", "share_encoder", "normalize_observations", "initial_log_std")
 
     recurrent: bool = Field(False, description="Put an LSTM after the encoder, for tasks that need memory.")
     recurrent_size: int = Field(64, ge=1, le=8192, description="Width of the LSTM.")

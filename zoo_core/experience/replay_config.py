@@ -26,6 +26,8 @@ class ReplayConfig(Config):
 class OffPolicyConfig(ReplayConfig, NetworkConfig):
     """A base for the config of an algorithm that alternates between acting and learning from replay."""
 
+    network_fields = ("normalize_observations",)
+
     num_envs: int = Field(1, ge=1, description="Environment copies that step together.")
     learning_starts: int = Field(1000, ge=1, description="Transitions gathered before the first update.")
     train_every: int = Field(1, ge=1, description="Steps of each copy between rounds of learning.")

@@ -14,11 +14,10 @@ from zoo_core.experiments.random_play import RandomPlay
 from zoo_core.experiments.spec import Entry, Spec, layered, nested
 from zoo_core.registry import references
 from zoo_core.settings.algorithms import Algorithm, MisfitError
+from zoo_core.settings.plan import RunPlan
 from zoo_core.settings.run import RunSettings, plain
-from zoo_core.storage.policy_file import read_policy
 from zoo_core.training.monitoring.observers import Observers
-from zoo_core.training.planning.league import plan_league
-from zoo_core.training.planning.plan import make_plan
+from zoo_core.training.planning.run import plan_run
 
 
 @dataclass(frozen=True)
@@ -85,33 +84,35 @@ class Planner:
         algorithm = Algorithm.find(settings.algorithm).spec
         if settings.config.get("recurrent") is True and not algorithm.supports.recurrence:
             raise MisfitError(f"{algorithm.name} has no recurrent policy. Choose an algorithm that has.")
-        plan = make_plan(settings)
-        with separate_globals(0):
-            plan.algorithm.build_policy(plan.config, plan.source.spaces)
-        Observers(plan.settings)
-        if settings.init_from is not None:
-            read_policy(settings.init_from)
-        resolved = plan.settings.to_data()
-        random_return = self._random_play.of(task, resolved, lambda: plan.source) if resolved["eval_every"] else None
+        plan = _checked_plan(settings)
+        resolved, source = plan.settings.to_data(), plan.first_body.source
+        random_return = self._random_play.of(task, resolved, lambda: source) if resolved["eval_every"] else None
         folder = Path(folder_name(task), folder_name(name))
         # Resolved, so that a preset edited meanwhile changes no later run. A chain's objects have no resolved form.
         pinned = plan.settings.replace(preprocess=settings.preprocess or plan.settings.preprocess)
         return PlannedTrial(
             *(name, task, folder, pinned, resolved, plan.nominal_steps),
-            *(self.spec.seeds, random_return, reference, plan.source.registration),
+            *(self.spec.seeds, random_return, reference, source.registration),
         )
 
     def _plan_league(self, settings: RunSettings, point: Mapping[str, Any]) -> PlannedTrial:
-        plan = plan_league(settings)
-        Observers(plan.settings)
-        for agent in plan.roster.agents:
-            if agent.init_from is not None:
-                read_policy(agent.init_from)
-        name = f"{'+'.join(str(agent.name) for agent in plan.roster.agents)} {describe(plain(point))}".strip()
-        task = "+".join(str(env.name) for env in plan.roster.envs)
+        plan = _checked_plan(settings)
+        assert plan.settings.roster is not None
+        name = f"{'+'.join(str(agent.name) for agent in plan.settings.roster.agents)} {describe(plain(point))}".strip()
+        task = "+".join(str(env.name) for env in plan.settings.roster.envs)
         folder, resolved = Path(folder_name(task), folder_name(name)), plan.settings.to_data()
         steps = plan.nominal_steps
         return PlannedTrial(name, task, folder, plan.settings, resolved, steps, self.spec.seeds, None, None, None)
+
+
+def _checked_plan(settings: RunSettings) -> RunPlan:
+    """Also builds what a run builds only once it has begun, so that no mistake waits for its turn."""
+    plan = plan_run(settings)
+    with separate_globals(0):
+        for body in (next(iter(bodies.values())) for bodies in plan.agents.values()):
+            body.algorithm.build_policy(body.config, body.source.spaces)
+    Observers(plan.settings)
+    return plan
 
 
 def _names(algorithm: Entry, env: Entry, settings: RunSettings, point: Mapping[str, Any]) -> tuple[str, str]:

@@ -17,8 +17,8 @@ from zoo_core.envs.spaces import from_data
 from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.settings.algorithms import Algorithm
-from zoo_core.settings.examining import open_source
-from zoo_core.settings.run import read_arguments
+from zoo_core.settings.examining import Examiner
+from zoo_core.settings.run import RunSettings, read_arguments
 from zoo_core.settings.urls import is_url
 from zoo_core.storage.policy_file import PolicyFile, read_policy
 from zoo_core.storage.remote.download import download_policy
@@ -71,15 +71,19 @@ class SavedPolicy:
         if env is None:
             env, factory = saved["env"], saved["env_factory"]
             check_saved({"env": env, "env_factory": factory}, self._file.path, self._trusted)
-        return self.examine(env, args, factory, tuple(saved["ids"]), saved.get("max_agents"))
+        ids, most = tuple(saved["ids"]), saved.get("max_agents")
+        wanted = RunSettings.parse({}).replace(env=env, env_args=args, env_factory=factory, ids=ids, max_agents=most)
+        with Examiner() as examiner:
+            return self.examine(wanted, examiner)
 
-    def examine(
-        self, env: Any, args: Mapping[str, Any], factory: Any, ids: tuple[str, ...], max_agents: int | None
-    ) -> Source:
-        """Exactly this environment, behind the policy's preprocessors."""
+    def examine(self, settings: RunSettings, examiner: Examiner) -> Source:
+        """Exactly the environment of these settings, behind the policy's preprocessors."""
         keys = tuple(self._file.description["log_info"])
+        request = EnvRequest(
+            settings.env, settings.env_args, self.chain, False, keys, settings.ids, settings.max_agents
+        )
         with separate_globals(0):
-            source = open_source(EnvRequest(env, args, self.chain, False, keys, ids, max_agents), factory)
+            source = examiner.open_source(request, settings.env_factory)
         self.check_spaces(source.observations.space, source.actions.space)
         return source
 

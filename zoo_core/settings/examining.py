@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -30,64 +30,95 @@ class Examined(NamedTuple):
     """Why the chain was chosen, if it was not given."""
 
 
-def examine_env(settings: RunSettings, ids_optional: bool = False) -> Examined:
-    """With `ids_optional`, an environment that has just one agent passes over `ids`."""
-    env, reason = references.absolute(settings.env), ""
-    request = EnvRequest(env, settings.env_args, None, True, settings.log_info, settings.ids, settings.max_agents)
-    with separate_globals(0), _opened(request, settings.env_factory) as (raw, factory_name):
-        if not isinstance(raw, World) and request.ids:
-            if not ids_optional:
-                raise InputError("`ids` chooses among the agents of a multi-agent environment. Leave it out here.")
-            request = dataclasses.replace(request, ids=())
-        if (items := settings.preprocess) is None:
-            name, reason = choose(first_seat(raw, request.ids) if isinstance(raw, World) else raw)
-            items = (name,)
-        chain = build_chain(items)
-        request = dataclasses.replace(request, preprocessors=tuple(link.preprocessor for link in chain))
-        factory_name = factory_name or _choose_factory(request)
-        source = _examine(_factory(factory_name), request, derive_seed(settings.seed, "envs"), raw)
-    return Examined(source, chain, factory_name, reason)
+class Examiner(contextlib.ExitStack):
+    """Examines one environment, with one set of arguments, for all the agents in it.
+
+    A world is made once. Another environment is made once for each chain, since a preprocessor may change it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._world: tuple[World, Any] | None = None
+        self._by_chain: list[tuple[Any, Examined]] = []
+
+    def examine(self, settings: RunSettings, ids_optional: bool = False) -> Examined:
+        """With `ids_optional`, an environment that has just one agent passes over `ids`."""
+        found = next((found for chain, found in self._by_chain if chain == settings.preprocess), None)
+        found = found or self._examine(settings)
+        if isinstance(found.source, WorldSource):
+            return found
+        if settings.ids and not ids_optional:
+            raise InputError("`ids` chooses among the agents of a multi-agent environment. Leave it out here.")
+        self._by_chain.append((settings.preprocess, found))
+        return found._replace(source=dataclasses.replace(found.source, seed=derive_seed(settings.seed, "envs")))
+
+    def open_source(self, request: EnvRequest, factory_name: Any = None) -> Source:
+        """A source for a request whose preprocessors are known."""
+        with self._raw(request, factory_name) as (raw, factory_name):
+            return _source(find_factory(request, factory_name), request, 0, raw)
+
+    def ids_matching(self, patterns: Sequence[str]) -> list[Hashable]:
+        """In a world that has been examined, whatever their spaces."""
+        assert self._world is not None
+        with separate_globals(0):
+            self._world[0].reset(seed=0)
+            return matching_ids(self._world[0], patterns)
+
+    def _examine(self, settings: RunSettings) -> Examined:
+        env, reason = references.absolute(settings.env), ""
+        request = EnvRequest(env, settings.env_args, None, True, settings.log_info, settings.ids, settings.max_agents)
+        with separate_globals(0), self._raw(request, settings.env_factory) as (raw, factory_name):
+            if not isinstance(raw, World):
+                request = dataclasses.replace(request, ids=())
+            if (items := settings.preprocess) is None:
+                name, reason = choose(first_seat(raw, request.ids) if isinstance(raw, World) else raw)
+                items = (name,)
+            chain = build_chain(items)
+            request = dataclasses.replace(request, preprocessors=tuple(link.preprocessor for link in chain))
+            factory_name = factory_name or choose_factory(request)
+            source = _source(_factory(factory_name), request, derive_seed(settings.seed, "envs"), raw)
+        return Examined(source, chain, factory_name, reason)
+
+    @contextlib.contextmanager
+    def _raw(self, request: EnvRequest, factory_name: Any) -> Iterator[tuple[gymnasium.Env, Any]]:
+        """The raw environment, and its factory's name if that is settled."""
+        raw, factory_name = self._world or _make(request, factory_name)
+        if self._world is None and isinstance(raw, World):
+            self._world = raw, factory_name
+            self.callback(raw.close)
+        with contextlib.nullcontext() if self._world else contextlib.closing(raw):
+            yield raw, factory_name
+
+
+def examine_env(settings: RunSettings) -> Examined:
+    with Examiner() as examiner:
+        return examiner.examine(settings)
 
 
 def open_source(request: EnvRequest, factory_name: Any = None) -> Source:
-    """A source for a request whose preprocessors are known."""
-    with _opened(request, factory_name) as (raw, factory_name):
-        return _examine(find_factory(request, factory_name), request, 0, raw)
+    with Examiner() as examiner:
+        return examiner.open_source(request, factory_name)
 
 
-def ids_in_world(settings: RunSettings) -> list[Hashable]:
-    """Those that `settings.ids` matches in a multi-agent environment, whatever their spaces."""
-    request = EnvRequest(references.absolute(settings.env), settings.env_args)
-    with separate_globals(0), _opened(request, settings.env_factory) as (raw, _):
-        assert isinstance(raw, World)
-        raw.reset(seed=0)
-        return matching_ids(raw, settings.ids)
-
-
-def _examine(factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> Source:
+def _source(factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> Source:
     return (WorldSource if isinstance(raw, World) else Source).examine(factory, request, seed, raw)
 
 
-@contextlib.contextmanager
-def _opened(request: EnvRequest, factory_name: Any) -> Iterator[tuple[gymnasium.Env, Any]]:
-    """One raw environment, and its factory's name if that is settled."""
+def _make(request: EnvRequest, factory_name: Any) -> tuple[gymnasium.Env, Any]:
     try:
-        raw = find_factory(request, factory_name).make(request.env, request.args)
+        return find_factory(request, factory_name).make(request.env, request.args), factory_name
     except MultiAgentError:
         if factory_name is not None:
             raise
-        factory_name = MULTI_AGENT_FACTORY
-        raw = _factory(factory_name).make(request.env, request.args)
-    with contextlib.closing(raw):
-        yield raw, factory_name
+        return _factory(MULTI_AGENT_FACTORY).make(request.env, request.args), MULTI_AGENT_FACTORY
 
 
 def find_factory(request: EnvRequest, name: Any = None) -> EnvFactory:
     """The named factory, or with no name the one that suits the request."""
-    return _factory(name or _choose_factory(request))
+    return _factory(name or choose_factory(request))
 
 
-def _choose_factory(request: EnvRequest) -> str:
+def choose_factory(request: EnvRequest) -> str:
     entries = installed().entries("env factory")
     found = [entry for entry in entries if entry.spec.rule and references.load(entry.spec.rule)(request)]
     if len(found) > 1:

@@ -126,23 +126,6 @@ class Roster(Config):
         return list(placed.values())
 
 
-def with_envs(saved: Mapping[str, Any], env: Any) -> dict[str, Any]:
-    """A saved roster with its environment, or with a dict of them by name, passed again."""
-    names = [entry["name"] for entry in saved["envs"]]
-    if not isinstance(env, Mapping) and len(names) > 1:
-        raise InputError(f"This run has several environments: {', '.join(names)}. From Python, pass env={{NAME: ENV}}.")
-    given = env if isinstance(env, Mapping) else {names[0]: env}
-    for name in given.keys() - set(names):
-        raise unknown("environment of this run:", str(name), names)
-    return {**saved, "envs": [{**entry, "env": given.get(entry["name"], entry["env"])} for entry in saved["envs"]]}
-
-
-def without_passed(saved: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
-    """What `with_envs` left of a saved roster, which is all that still has to be trusted."""
-    pairs = zip(saved["envs"], changed["envs"], strict=True)
-    return {**saved, "envs": [old if old["env"] is new["env"] else {**old, "env": None} for old, new in pairs]}
-
-
 def _entry(kind: type[Config], item: Any, bare_key: str, key: str) -> Config:
     if isinstance(item, kind):
         return item

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt, field_validator
 
 from zoo_core.api import Config, InputError
+from zoo_core.api.seeding import derive_seed
 from zoo_core.registry import references
 from zoo_core.registry.text import split_commas
 from zoo_core.settings.roster import Roster
@@ -81,6 +82,30 @@ class RunSettings(Config):
 
     def replace(self, **changes: Any) -> "RunSettings":
         return self.model_copy(update=changes)
+
+    def bodies(self) -> dict[str, dict[str, "RunSettings"]]:
+        """By agent and then by environment, the settings of a run of that body alone. The roster must have names."""
+        if self.roster is None:
+            return {"": {"": self}}
+        bodies: dict[str, dict[str, RunSettings]] = {str(agent.name): {} for agent in self.roster.agents}
+        for agent, env, body in self.roster.placed():
+            chains = (body.preprocess, env.preprocess, self.preprocess)
+            bodies[str(agent.name)][str(env.name)] = self.replace(
+                roster=None,
+                algorithm=agent.algorithm,
+                config=self.config | agent.config,
+                preset=agent.preset or self.preset,
+                init_from=agent.init_from,
+                env=env.env,
+                env_args=self.env_args | read_arguments(env.env_args),
+                eval_env_args=self.eval_env_args | read_arguments(env.eval_env_args),
+                env_factory=env.env_factory or self.env_factory,
+                preprocess=next((chain for chain in chains if chain is not None), None),
+                ids=agent.ids if body.ids is None else body.ids,
+                max_agents=env.max_agents or self.max_agents,
+                seed=derive_seed(self.seed, str(agent.name), str(env.name)),
+            )
+        return bodies
 
     def to_data(self) -> dict[str, Any]:
         data = {name: plain(getattr(self, name)) for name in type(self).model_fields}

@@ -13,10 +13,10 @@ from torch import Tensor
 from zoo_core.api import InputError, Policy
 from zoo_core.envs.spaces import to_data
 from zoo_core.registry import references
+from zoo_core.settings.plan import BodyPlan
 from zoo_core.settings.run import plain, plain_arguments
 from zoo_core.storage.files import FORMAT_VERSION, atomic_write, check_format
 from zoo_core.storage.folder import RunFolder
-from zoo_core.training.planning.plan import Plan
 
 _KEY = "zoo"
 _FIELDS = {
@@ -54,7 +54,7 @@ class PolicyFile:
         return replace(self, description={**self.description, **envs[found[0]], "envs": {}})
 
 
-def save_policy(path: Path, policy: Policy, bodies: Mapping[str, Plan], steps: int) -> None:
+def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], steps: int) -> None:
     """`bodies` has a plan for each environment that the policy is for."""
     plan = next(iter(bodies.values()))
     description = {
@@ -73,7 +73,7 @@ def save_policy(path: Path, policy: Policy, bodies: Mapping[str, Plan], steps: i
         file.write(safetensors.torch.save(weights, {_KEY: json.dumps(description)}))
 
 
-def _describe_env(plan: Plan) -> dict[str, Any]:
+def _describe_env(plan: BodyPlan) -> dict[str, Any]:
     settings, source = plan.settings, plan.source
     return {
         "env": plain(settings.env),

@@ -19,10 +19,9 @@ from zoo_core.storage.folder import RunFolder
 from zoo_core.testing.audit import Ledger
 from zoo_core.testing.case import Breach
 from zoo_core.testing.probes import GAMMA
-from zoo_core.training.learner import Learner
 from zoo_core.training.loop import Run
 from zoo_core.training.monitoring.monitor import Monitor
-from zoo_core.training.planning.plan import make_plan
+from zoo_core.training.planning.run import plan_run
 
 PRESET = "check"
 _STEPS = 50_000
@@ -31,9 +30,8 @@ _STEPS = 50_000
 class Trial:
     def __init__(self, run: Run, ledger: Ledger) -> None:
         self.run, self.ledger = run, ledger
-        learner = run.training
-        assert isinstance(learner, Learner)
-        self.trainer, self.context, self.plan = learner.trainer, learner.context, learner.plan
+        (agent,) = run.league.agents.values()
+        self.trainer, self.context, self.plan = agent.trainer, agent.context, agent.plan
         self.reports: list[Report] = []
 
     @property
@@ -47,7 +45,7 @@ class Trial:
             self.require_sound_actions()  # a bad action explains whatever error followed it
         if not isinstance(report, Report) or report.env_steps <= 0:
             raise Breach(f"step() gave {report!r}.", "It must give a `Report` with the environment steps that it took.")
-        self.run.standing.steps = self.context.steps = self.context.steps + int(report.env_steps)
+        self.run.progress.steps = self.context.steps = self.context.steps + int(report.env_steps)
         self.reports.append(report)
         return report
 
@@ -101,7 +99,7 @@ class Subject:
             "executor": "process" if workers > 1 else "inline",
         }
         plain = {"preset": "none", "preprocess": "none", "threads": 1, "eval_every": 0, "tensorboard": False}
-        plan = make_plan(RunSettings.parse({**settings, **plain, "env_factory": "gymnasium"}))
+        plan = plan_run(RunSettings.parse({**settings, **plain, "env_factory": "gymnasium"}))
         ledger.steps, ledger.scores = 0, []  # planning tries the environment out
         with (
             tempfile.TemporaryDirectory(prefix="zoo-check-", ignore_cleanup_errors=True) as folder,

@@ -2,24 +2,48 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from zoo_core.accel import Accelerator
-from zoo_core.api import Collector, EnvSource, Executor, InputError, Policy, Published, Workers, require_memory
+from zoo_core.api import (
+    Collector,
+    EnvSource,
+    Executor,
+    InputError,
+    Policy,
+    Published,
+    VectorEnv,
+    Workers,
+    require_memory,
+)
 from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.envs.batched.mixed import MixedEnv, MixedSource
+from zoo_core.envs.batched.parallel import ParallelVectorEnv
+from zoo_core.envs.source import Source
+from zoo_core.envs.worlds.source import WorldSource
+from zoo_core.executors.inline import InlineExecutor
+from zoo_core.experience import LocalCollector
+from zoo_core.experience.remote import RemoteCollector
 from zoo_core.registry import references
-from zoo_core.training.planning.placement import make_collector, make_executor
-from zoo_core.training.planning.plan import Plan
+from zoo_core.settings.plan import BodyPlan
+from zoo_core.training.planning.placement import executor_class
+from zoo_core.training.worker_sync import LeagueState, SyncingExecutor
 
+_log = logging.getLogger("zoo")
 _LEAST_BYTES_A_COPY = 10_000
 
 
 class RunContext:
     def __init__(
-        self, plan: Plan, initial_weights: Mapping[str, Any] | None = None, envs: EnvSource | None = None
+        self,
+        plan: BodyPlan,
+        initial_weights: Mapping[str, Any] | None = None,
+        envs: EnvSource | None = None,
+        league: LeagueState | None = None,
     ) -> None:
         settings = plan.settings
         self.spaces = plan.source.spaces
@@ -27,7 +51,7 @@ class RunContext:
         self.accel = Accelerator(enabled=settings.accel, device=settings.device)
         self.seed, self.device, self.workers = settings.seed, settings.device, settings.workers or 1
         self.steps, self.total_steps = 0, settings.steps or 0
-        self._plan, self._initial_weights = plan, initial_weights
+        self._plan, self._initial_weights, self._league = plan, initial_weights, league
         self._closing = contextlib.ExitStack()
         self._policies = self._collectors = 0
 
@@ -51,12 +75,12 @@ class RunContext:
         require_memory(needed, f"{copies:,} environment copies", "Lower `num_envs`.")
         self._collectors += 1
         rng = self.rng(f"collector {self._collectors}")
-        collector = make_collector(self.envs, copies, policy, self.accel, rng, self._executor, self.workers)
+        collector = self._make_collector(policy, copies, rng)
         self._closing.callback(collector.close)
         return collector
 
     def start_workers(self, builders: Sequence[Callable[[], Any]]) -> Workers:
-        return self._executor.start(builders, seed=derive_seed(self.seed, "workers"))
+        return self._synced_executor().start(builders, seed=derive_seed(self.seed, "workers"))
 
     def publish(self, array: np.ndarray) -> Published:
         return self._executor.publish(array)
@@ -69,9 +93,38 @@ class RunContext:
 
     @functools.cached_property
     def _executor(self) -> Executor:
-        executor = make_executor(self._plan.settings)
+        settings = self._plan.settings
+        kind = executor_class(settings.executor)
+        executor = kind(address=settings.address, deadline=settings.worker_deadline, restarts=settings.worker_restarts)
         self._closing.callback(executor.close)
         return executor
+
+    def _synced_executor(self) -> Executor:
+        """Inline workers share the driver's own clocks and opponents."""
+        if self._league is None or isinstance(self._executor, InlineExecutor):
+            return self._executor
+        return SyncingExecutor(self._executor, self._league)
+
+    def _make_collector(self, policy: Policy, copies: int, rng: np.random.Generator) -> Collector:
+        envs, executor, workers = self.envs, self._executor, self.workers
+        if workers > copies:
+            _log.warning(f"With num_envs={copies}, only {copies} of the {workers} workers have environments to step.")
+        alone = isinstance(executor, InlineExecutor) or (min(workers, copies) == 1 and executor.deadline is None)
+        if alone and not executor.remote:
+            return LocalCollector(envs.open(range(copies)), policy, self.accel, rng)
+        sources = envs.sources if isinstance(envs, MixedSource) else [self._plan.source]
+        if executor.remote or any(isinstance(source, WorldSource) for source in sources):
+            synced = self._synced_executor()
+            return RemoteCollector(envs, copies, policy, self.accel, rng, synced, workers, sources[0].seed)
+        with contextlib.ExitStack() as on_failure:
+            parts = [on_failure.enter_context(contextlib.closing(self._in_lockstep(each, copies))) for each in sources]
+            on_failure.pop_all()
+        env = MixedEnv(parts, envs.clocks) if isinstance(envs, MixedSource) else parts[0]
+        return LocalCollector(env, policy, self.accel, rng)
+
+    def _in_lockstep(self, source: Source, copies: int) -> VectorEnv:
+        native = source.factory.make_batch(source.request, source.spaces, range(copies), source.seed)
+        return native or ParallelVectorEnv(source, copies, self._executor, self.workers)
 
 
 def _take_weights(policy: Policy, weights: Mapping[str, Any]) -> None:

@@ -11,16 +11,14 @@ import torch
 
 from zoo_core.api import RunError, RunInfo, Stateful
 from zoo_core.api.seeding import derive_seed, global_state, separate_globals, set_global_state
-from zoo_core.envs.worlds.source import WorldSource
+from zoo_core.settings.plan import RunPlan
 from zoo_core.storage.checkpoints import Checkpoints
 from zoo_core.storage.folder import RunFolder
 from zoo_core.training.league import League
-from zoo_core.training.learner import Learner, Training
-from zoo_core.training.monitoring.metrics import MetricsFile, Tally
+from zoo_core.training.monitoring.metrics import MetricAverages, MetricsFile
 from zoo_core.training.monitoring.monitor import Ending, Monitor, RunResult
 from zoo_core.training.monitoring.observers import Observers
-from zoo_core.training.planning.league import LeaguePlan
-from zoo_core.training.planning.plan import Plan
+from zoo_core.training.planning.roster import worlds_of
 from zoo_core.training.signals import Interrupted, stop_requests
 
 _log = logging.getLogger("zoo")
@@ -32,8 +30,8 @@ _LONGEST_LOG_INTERVAL = 10_000
 _UPDATE_SECONDS = 0.2
 
 
-class Standing(Stateful):
-    """How far a run has come."""
+class RunProgress(Stateful):
+    """How far a run has come. The names in `saved` are keys of stored checkpoints."""
 
     saved = ("steps", "updates", "seconds", "logged", "eval_return", "best_return", "ended_by", "tally")
 
@@ -44,7 +42,7 @@ class Standing(Stateful):
         self.eval_return: float | None = None
         self.best_return: float | None = None
         self.ended_by: Ending | None = None
-        self.tally = Tally()
+        self.tally = MetricAverages()
 
     def result(self, folder: RunFolder, total_steps: int) -> RunResult:
         figures = (self.updates, self.seconds, self.tally.recent_return, self.eval_return, self.best_return)
@@ -54,41 +52,37 @@ class Standing(Stateful):
 class Run(contextlib.ExitStack):
     """Builds everything that a run needs, and takes it all down on exit."""
 
-    def __init__(self, plan: Plan | LeaguePlan, folder: RunFolder, monitor: Monitor) -> None:
+    def __init__(self, plan: RunPlan, folder: RunFolder, monitor: Monitor) -> None:
         super().__init__()
         self.plan, self.settings, self.folder, self.monitor = plan, plan.settings, folder, monitor
-        self.standing = Standing()
+        self.progress = RunProgress()
         self.checkpoints = Checkpoints(folder.checkpoints)
         self._tags: set[str] = set()
         self._warned_of_cap = False
 
-    def build(self, initial_weights: Mapping[str, Any] | None = None, fresh: bool = True) -> None:
+    def build(self, fresh: bool = True) -> None:
         settings = self.settings
         self.observers = Observers(settings)
         self.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or 1)
         self.enter_context(separate_globals(derive_seed(settings.seed, "globals")))
-        self.training: Training = (
-            Learner({"": self.plan}, self, initial_weights)
-            if isinstance(self.plan, Plan)
-            else League(self.plan, self, fresh)
-        )
+        self.league = League(self.plan, self, fresh)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"standing": self.standing.state_dict(), **self.training.state_dict(), "globals": global_state()}
+        return {"standing": self.progress.state_dict(), **self.league.state_dict(), "globals": global_state()}
 
     def restore(self, state: Mapping[str, Any], finished: bool = False) -> None:
-        self.standing.load_state_dict(state["standing"])
+        self.progress.load_state_dict(state["standing"])
         if not finished:
-            self.standing.ended_by = None
-        self.training.load_state_dict(state)
+            self.progress.ended_by = None
+        self.league.load_state_dict(state)
         set_global_state(state["globals"])
 
     def train(self, record: Mapping[str, Any]) -> RunResult:
-        self.observers.tell("start", RunInfo(self.folder.path, record, self.standing.steps, self.training.total_steps))
+        self.observers.tell("start", RunInfo(self.folder.path, record, self.progress.steps, self.league.total_steps))
         self.callback(self.observers.tell, "close")
         with self._disk():
-            self.metrics = MetricsFile(self.folder.metrics, self.standing.steps)
+            self.metrics = MetricsFile(self.folder.metrics, self.progress.steps)
         self.callback(self._close_metrics)
         if not gc.get_freeze_count():
             # A full collection walks every object that torch made on import, which takes as long as many updates.
@@ -101,111 +95,111 @@ class Run(contextlib.ExitStack):
         if signals:
             raise Interrupted(signals[0], result)
         for key in self.settings.log_info:
-            if self.standing.tally.recent and not {f"info/{key}", f"eval_info/{key}"} & self._tags:
+            if self.progress.tally.recent and not {f"info/{key}", f"eval_info/{key}"} & self._tags:
                 _log.warning(f"No episode ended with {key!r} in its info, so --log-info {key} logged nothing.")
         return result
 
     def _loop(self, signals: list[int]) -> None:
-        settings, standing = self.settings, self.standing
+        settings, progress = self.settings, self.progress
         log_every = min(max(self.plan.nominal_steps // _LOG_LINES, 1), _LONGEST_LOG_INTERVAL)
         now = began = time.perf_counter()
         next_update, next_checkpoint = now, now + CHECKPOINT_SECONDS
-        while standing.ended_by is None:
+        while progress.ended_by is None:
             if now >= next_update:
                 self.monitor.update(self._result())
                 next_update = now + _UPDATE_SECONDS
-            before = standing.steps
+            before = progress.steps
             self._step()
             now = time.perf_counter()
-            if self.training.spent:
-                standing.ended_by = "steps"
+            if self.league.spent:
+                progress.ended_by = "steps"
             elif settings.max_time and now - began >= settings.max_time:
-                standing.ended_by = "time"
+                progress.ended_by = "time"
 
             metrics = {}
-            if standing.ended_by or _passed(settings.eval_every, before, standing.steps):
+            if progress.ended_by or _passed(settings.eval_every, before, progress.steps):
                 metrics = self._evaluate()
             if self._reached_return():
-                standing.ended_by = "return"
-            if standing.ended_by in ("steps", "return") or _passed(log_every, before, standing.steps):
-                metrics |= self._take_figures()
+                progress.ended_by = "return"
+            if progress.ended_by in ("steps", "return") or _passed(log_every, before, progress.steps):
+                metrics |= self._take_metrics()
             if metrics:
                 self._record(metrics)
 
-            if signals and standing.ended_by is None:
-                standing.ended_by = "signal"
-            due = now >= next_checkpoint or _passed(settings.checkpoint_every, before, standing.steps)
-            if due and standing.ended_by is None:
+            if signals and progress.ended_by is None:
+                progress.ended_by = "signal"
+            due = now >= next_checkpoint or _passed(settings.checkpoint_every, before, progress.steps)
+            if due and progress.ended_by is None:
                 cost = self._checkpoint()
                 next_checkpoint = now + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
 
     def _step(self) -> None:
-        standing, start = self.standing, time.perf_counter()
-        report = self.training.step(standing.tally)
-        standing.seconds += time.perf_counter() - start
-        standing.steps += int(report.env_steps)
-        standing.updates += int(report.updates)
+        progress, start = self.progress, time.perf_counter()
+        steps, updates = self.league.step(progress.tally)
+        progress.seconds += time.perf_counter() - start
+        progress.steps += steps
+        progress.updates += updates
 
     def _reached_return(self) -> bool:
-        target, standing = self.settings.stop_at_return, self.standing
+        target, progress = self.settings.stop_at_return, self.progress
         if target is None:
             return False
         if self.settings.eval_every:
-            return standing.eval_return is not None and standing.eval_return >= target
-        enough = len(standing.tally.recent) >= min(self.settings.eval_episodes or 1, 100)
-        return enough and (standing.tally.recent_return or 0) >= target
+            return progress.eval_return is not None and progress.eval_return >= target
+        enough = len(progress.tally.recent) >= min(self.settings.eval_episodes or 1, 100)
+        return enough and (progress.tally.recent_return or 0) >= target
 
     def _evaluate(self) -> dict[str, float]:
         if not self.settings.eval_every:
             return {}
-        standing, evaluation = self.standing, self.training.evaluate()
-        standing.eval_return = evaluation.mean_return
-        if standing.best_return is None or standing.eval_return >= standing.best_return:
-            standing.best_return = standing.eval_return
+        progress, evaluation = self.progress, self.league.evaluate()
+        progress.eval_return = evaluation.mean_return
+        if progress.best_return is None or progress.eval_return >= progress.best_return:
+            progress.best_return = progress.eval_return
         with self._disk():
-            self.training.save_best(self.folder, standing.steps)
-        tally, means = Tally(), dict[str, float]()
+            self.league.save_best(self.folder, progress.steps)
+        averages, means = MetricAverages(), dict[str, float]()
         for whose, part in evaluation.by_path():
-            tally.add_episodes(part.episodes, "eval", "eval_info", whose)
+            averages.add_episodes(part.episodes, "eval", "eval_info", whose)
             means |= {f"eval/return/{whose}".rstrip("/"): part.mean_return} if part.parts else {}
-        endless = isinstance(self.plan, Plan) and isinstance(self.plan.source, WorldSource)  # a world may well be
+        endless = all(own.keys() <= worlds_of(self.plan.agents) for own in self.plan.agents.values())  # a world may be
         if evaluation.capped and not (self._warned_of_cap or endless):
             self._warned_of_cap = True
             _log.warning(
                 f"{evaluation.capped} evaluation episodes were stopped at {self.settings.eval_max_steps:,} steps. "
                 "Raise --eval-max-steps, or end episodes with --preprocess time-limit."
             )
-        return tally.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
+        return averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
 
-    def _take_figures(self) -> dict[str, float]:
-        standing = self.standing
-        (steps, seconds), standing.logged = standing.logged, (standing.steps, standing.seconds)
-        speed = (standing.steps - steps) / max(standing.seconds - seconds, 1e-9)
-        figures = {"train/updates": standing.updates, "time/steps_per_second": speed}
+    def _take_metrics(self) -> dict[str, float]:
+        progress = self.progress
+        (steps, seconds), progress.logged = progress.logged, (progress.steps, progress.seconds)
+        speed = (progress.steps - steps) / max(progress.seconds - seconds, 1e-9)
+        figures = {"train/updates": progress.updates, "time/steps_per_second": speed}
         if self.settings.roster:  # whose budgets may be in episodes
-            figures["budget/spent"] = standing.steps / self.training.total_steps
-        return standing.tally.take() | figures
+            figures["budget/spent"] = progress.steps / self.league.total_steps
+        return progress.tally.take() | figures
 
     def _record(self, metrics: dict[str, float]) -> None:
-        metrics["time/seconds"] = self.standing.seconds
+        metrics["time/seconds"] = self.progress.seconds
         self._tags.update(metrics)
         with self._disk():
-            self.metrics.write(self.standing.steps, metrics)
-        self.observers.tell("record", self.standing.steps, metrics)
+            self.metrics.write(self.progress.steps, metrics)
+        self.observers.tell("record", self.progress.steps, metrics)
 
     def _checkpoint(self) -> float:
         start = time.perf_counter()
         state = self.state_dict()
         with self._disk():
             self.metrics.sync()
-            self.checkpoints.save(self.standing.steps, state, self.settings.keep_checkpoints)
+            self.checkpoints.save(self.progress.steps, state, self.settings.keep_checkpoints)
             # Second, so that a policy with no checkpoint always means that the checkpoints were removed.
-            self.training.save_latest(self.folder, self.standing.steps)
-        self.observers.tell("checkpoint", self.standing.steps)
+            self.league.save_latest(self.folder, self.progress.steps)
+        self.observers.tell("checkpoint", self.progress.steps)
         return time.perf_counter() - start
 
     def _result(self) -> RunResult:
-        return self.standing.result(self.folder, self.training.total_steps)
+        return self.progress.result(self.folder, self.league.total_steps)
 
     def _close_metrics(self) -> None:
         with contextlib.suppress(OSError):  # on a full disk this repeats the error that is already on its way

@@ -12,7 +12,7 @@ from zoo_core.preprocessors.actions import ActionSubset
 from zoo_core.preprocessors.atari import Atari, AtariPixel, PointEpisodes
 from zoo_core.preprocessors.basic import RewardScale
 from zoo_core.settings.run import RunSettings
-from zoo_core.training.planning.plan import make_plan
+from zoo_core.training.planning.run import plan_run
 
 pytest.importorskip("ale_py")
 
@@ -122,7 +122,7 @@ def test_single_games_come_back_in_mid_episode(caplog):
     [("dqn", "ALE/Pong-v5", "pong"), ("dqn", "Breakout-v4", "atari"), ("ppo", "ALE/Pong-v5", "atari")],
 )
 def test_a_game_needs_no_flags(algorithm, env_id, preset):
-    plan = make_plan(RunSettings.parse({"algorithm": algorithm, "env": env_id}))
+    plan = plan_run(RunSettings.parse({"algorithm": algorithm, "env": env_id})).first_body
     assert (plan.settings.preset, plan.settings.env_factory, plan.settings.workers) == (preset, "ale", 1)
     assert plan.source.spaces.observation.frames == 4
     assert "--env-factory gymnasium" in plan.notes[-1]
@@ -136,7 +136,7 @@ def test_a_game_needs_no_flags(algorithm, env_id, preset):
     ],
 )
 def test_the_pong_preset_gives_way_to_another_view_of_the_game(settings, preset, shape):
-    plan = make_plan(RunSettings.parse({"algorithm": "dqn", "env": "ALE/Pong-v5", **settings}))
+    plan = plan_run(RunSettings.parse({"algorithm": "dqn", "env": "ALE/Pong-v5", **settings})).first_body
     assert (plan.settings.preset, plan.settings.env_factory) == (preset, "gymnasium")
     layout = plan.source.spaces.observation
     assert (layout.shape, layout.dtype, layout.frames) == (shape, "uint8", 4)

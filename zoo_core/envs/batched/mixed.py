@@ -1,7 +1,7 @@
 """Several environments as one, for an agent that learns in all of them. Each steps by its own clock."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,6 +28,17 @@ class Clock(Stateful):
         """Since the run last took them."""
         self.stopped = False
         """`spent`, as it stood when the trainer's step began."""
+        self.watchers: list[Callable[[], None]] = []
+
+    def set(self, steps: int, episodes: int, stopped: bool) -> None:
+        """In a worker, take the driver's counts. The other workers may have spent the budget meanwhile."""
+        was_spent = self.spent
+        self.steps, self.episodes, self.stopped, self.finished = steps, episodes, stopped, []
+        for watcher in self.watchers if self.spent != was_spent else ():
+            watcher()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"watchers": []}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # an inline worker copies what it is handed, but must count on this very clock
@@ -76,6 +87,8 @@ class MixedEnv(VectorEnv):
         blocks = np.split(np.arange(self.rows).reshape(self.copies, -1), edges, axis=1)
         self._parts = [(env, clock, rows.ravel()) for env, clock, rows in zip(envs, clocks, blocks, strict=True)]
         self._due = self._parts[:0]
+        for clock in clocks:
+            clock.watchers.append(self._show)
         self._tick, self._playing = 0, False
         self._fields: Mapping[str, Extra] = {}
 
@@ -135,7 +148,8 @@ class MixedEnv(VectorEnv):
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
-            for env, _, _ in self._parts:
+            for env, clock, _ in self._parts:
+                clock.watchers = [watcher for watcher in clock.watchers if watcher != self._show]
                 closing.callback(env.close)
 
     def _clear(self) -> None:

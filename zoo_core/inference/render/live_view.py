@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 import cloudpickle
@@ -19,7 +19,7 @@ from zoo_core.api import InputError, Observer, Policy, VectorEnv, ZooError
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.inference.render.frames import drawing, quiet_devices
 from zoo_core.inference.render.window import WindowClosed, open_window, window_mode
-from zoo_core.training.planning.plan import Plan
+from zoo_core.settings.plan import BodyPlan
 
 _log = logging.getLogger("zoo")
 REFRESH_SECONDS = 1.0
@@ -37,11 +37,12 @@ class LiveView(Observer):
 
     _process: Any
 
-    def __init__(self, plan: Plan, snapshot: Callable[[], Policy]) -> None:
+    def __init__(self, plan: BodyPlan, snapshot: Callable[[], Policy], opponents: Sequence[Policy] = ()) -> None:
+        """`opponents` are the policies inside the plan's environment whose weights change."""
         source = plan.source.for_evaluation(plan.settings.eval_env_args)
         title = f"{plan.algorithm.spec.name} in training"
-        setup = cloudpickle.dumps((source, window_mode(source), title, plan.settings.eval_max_steps))
-        self._snapshot, self._next_refresh = snapshot, 0.0
+        setup = cloudpickle.dumps((source, opponents, window_mode(source), title, plan.settings.eval_max_steps))
+        self._snapshot, self._opponents, self._next_refresh = snapshot, opponents, 0.0
         # In a session of its own, so that Ctrl-C is the trainer's to handle.
         self._process = subprocess.Popen(
             [sys.executable, "-Pc", _PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -86,7 +87,8 @@ class LiveView(Observer):
     def _refresh(self, step: int | None) -> None:
         start = time.monotonic()
         with separate_globals(0):
-            self._send(cloudpickle.dumps((step, self._snapshot().cpu())))
+            weights = [opponent.state_dict() for opponent in self._opponents]
+            self._send(cloudpickle.dumps((step, self._snapshot().cpu(), weights)))
         self._next_refresh = start + max(REFRESH_SECONDS, (time.monotonic() - start) / _REFRESH_SHARE)
 
     def _send(self, message: bytes) -> None:
@@ -103,7 +105,7 @@ class _Inbox:
     """Holds the newest policy. The pipe closes when the trainer ends, however it ends, and then so do we."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
-        self.newest: tuple[int | None, Policy] = pickle.load(pipe)
+        self.newest: tuple[int | None, Policy, list[dict[str, Any]]] = pickle.load(pipe)
         threading.Thread(target=self._listen, args=(pipe,), daemon=True).start()
 
     def _listen(self, pipe: IO[bytes]) -> None:
@@ -120,7 +122,7 @@ def serve() -> None:
     os.dup2(2, 1)
     torch.set_num_threads(1)
     try:
-        source, mode, title, max_steps = pickle.load(sys.stdin.buffer)
+        source, opponents, mode, title, max_steps = pickle.load(sys.stdin.buffer)
         with quiet_devices(), contextlib.ExitStack() as stack:
             windows = [stack.enter_context(open_window(title))] if mode == "rgb_array" else []
             env = stack.enter_context(contextlib.closing(drawing(source, mode, windows).open([0], native=False)))
@@ -129,7 +131,9 @@ def serve() -> None:
             inbox = _Inbox(sys.stdin.buffer)
 
             def newest() -> Policy:
-                step, policy = inbox.newest
+                step, policy, weights = inbox.newest
+                for opponent in opponents if weights else ():  # emptied, so they are loaded once
+                    opponent.load_state_dict(weights.pop(0))
                 for window in windows if step else ():
                     window.title = f"{title}: step {step:,}"
                 return policy.eval()

@@ -25,9 +25,9 @@ from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 from zoo_core.settings.algorithms import misfit
 from zoo_core.settings.examining import find_factory, open_source
+from zoo_core.settings.plan import DEFAULTS
 from zoo_core.testing.audit import at, outside
 from zoo_core.testing.case import Breach, Case, case
-from zoo_core.training.planning.plan import DEFAULTS
 
 _LEAST_STEPS = 2_000
 _MOST_STEPS = DEFAULTS["eval_max_steps"]

@@ -11,7 +11,7 @@ from zoo_core.api import Episode, Report, Stateful
 RECENT_EPISODES = 100
 
 
-class Tally(Stateful):
+class MetricAverages(Stateful):
     """Means of everything reported since the last line."""
 
     saved = ("sums", "recent")

@@ -1,12 +1,20 @@
 """Works out how environments with different spaces can share one policy."""
 
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
+import gymnasium
 from gymnasium import spaces
 
 from zoo_core.api import InputError
+from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import Source
+from zoo_core.envs.worlds.source import WorldSource
+from zoo_core.preprocessors.choice import build_chain
 from zoo_core.preprocessors.pad import Pad
+from zoo_core.settings.examining import Examined, choose_factory, find_factory
 
 
 def common_shape(sources: Mapping[str, Source]) -> dict[str, Pad]:
@@ -27,3 +35,21 @@ def common_shape(sources: Mapping[str, Source]) -> dict[str, Pad]:
         options = max(source.spaces.action.options for source in sources.values())
     size = max(spaces.flatdim(source.observations.space) for source in sources.values())
     return {name: Pad(size=size, tags=len(sources), tag=tag, actions=options) for tag, name in enumerate(sources)}
+
+
+def padded(examined: Examined, pad: Pad, factory_name: Any) -> Examined:
+    """With `pad` at the end of the chain. Its spaces follow from the old ones, so no environment is made."""
+    source, blank = examined.source, gymnasium.Env[Any, Any]()
+    blank.observation_space, blank.action_space = source.observations.space, source.actions.space
+    env, chain = pad.wrap(blank, training=True), (*examined.chain, *build_chain([pad]))
+    request = dataclasses.replace(source.request, preprocessors=tuple(link.preprocessor for link in chain))
+    # A factory that its rule chose may not suit the longer chain.
+    factory_name = examined.factory_name if isinstance(source, WorldSource) else factory_name or choose_factory(request)
+    source = dataclasses.replace(
+        source,
+        factory=find_factory(request, factory_name),
+        request=request,
+        observations=ObservationCodec(env.observation_space, source.spaces.observation.frames),
+        actions=ActionCodec(env.action_space, source.spaces.action.masked or pad.actions is not None),
+    )
+    return Examined(source, chain, factory_name, examined.reason)

@@ -1,0 +1,145 @@
+"""One agent in training: its trainer, its budget, its evaluations and its policy files."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from zoo_core.api import EnvSource, Policy, Report, RunError, Trainer
+from zoo_core.api.seeding import derive_seed
+from zoo_core.envs.batched.mixed import Clock, MixedSource
+from zoo_core.envs.source import Source
+from zoo_core.envs.worlds.source import WorldSource
+from zoo_core.inference.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
+from zoo_core.inference.players import SelfPlay
+from zoo_core.registry import references
+from zoo_core.settings.plan import STEPS_AN_EPISODE, BodyPlan
+from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.policy_file import read_policy, save_policy
+from zoo_core.training.allocator import keep_freed_memory
+from zoo_core.training.context import RunContext
+from zoo_core.training.monitoring.metrics import MetricAverages
+from zoo_core.training.worker_sync import LeagueState
+
+
+class LearningAgent:
+    def __init__(
+        self,
+        name: str,
+        bodies: Mapping[str, BodyPlan],
+        clocks: Mapping[str, Clock],
+        opponents: Sequence[Policy],
+        closing: contextlib.ExitStack,
+        fresh: bool,
+    ) -> None:
+        """`bodies` and `clocks` are by environment. With no clocks, the budget is in the steps that it reports."""
+        self.name, self.bodies, self.clocks, self.opponents = name, bodies, clocks, opponents
+        self.plan = next(iter(bodies.values()))
+        settings = self.plan.settings
+        if self.plan.source.spaces.observation.has_images:
+            keep_freed_memory()
+        plays_itself = any(plan.source.plays_itself for plan in bodies.values())
+        self._self_play = SelfPlay(self.plan) if plays_itself else None
+        sources = [self._with_rival(plan.source) for plan in bodies.values()]
+        shared = LeagueState(list(clocks.values()), opponents) if clocks else None
+        envs: EnvSource = MixedSource(sources, shared.clocks) if shared else sources[0]
+        weights = read_policy(settings.init_from).weights if settings.init_from and fresh else None
+        self.context = RunContext(self.plan, weights, envs, shared)
+        closing.callback(self.context.close)
+        self._evaluators = {}
+        for env, plan in bodies.items() if settings.eval_every else ():
+            source = plan.source.for_evaluation(plan.settings.eval_env_args)
+            copies, seed = min(settings.eval_episodes or 1, MOST_COPIES), derive_seed(settings.seed, "evaluation")
+            self._evaluators[env] = Evaluator(source, self.context.accel, seed, copies, settings.eval_max_steps or 1)
+            closing.callback(self._evaluators[env].close)
+        self.trainer: Trainer = references.load(self.plan.algorithm.spec.trainer)(self.plan.config, self.context)
+        closing.callback(self.trainer.close)
+        self._best_return: float | None = None
+        self._new_best: Policy | None = None
+
+    @property
+    def progress(self) -> float:
+        """The share of its least-spent budget."""
+        return min(clock.share for clock in self.clocks.values()) if self.clocks else self.context.progress
+
+    @property
+    def total_steps(self) -> int:
+        return sum(map(_expected_steps, self.clocks.values())) if self.clocks else self.context.total_steps
+
+    @property
+    def ticks(self) -> int:
+        return max((clock.steps * clock.every for clock in self.clocks.values()), default=0)
+
+    def step(self, averages: MetricAverages) -> tuple[int, int]:
+        """One step of the trainer. Gives the steps that count against the budget, and the updates."""
+        if not self.clocks:
+            report = self._step_trainer(averages)
+            return int(report.env_steps), int(report.updates)
+        context, progress, clocks = self.context, self.progress, self.clocks.values()
+        # The trainer's `progress` becomes that of its slowest environment, whatever the budgets are counted in.
+        total = round(context.steps / progress) if progress else max(map(_expected_steps, clocks))
+        context.total_steps = max(total, context.steps + 1)
+        for clock in clocks:
+            clock.stopped = clock.spent
+        before = sum(clock.steps for clock in clocks)
+        report = self._step_trainer(averages)
+        averages.add_episodes(report.episodes, "episode", "info")
+        for env, clock in self.clocks.items():
+            averages.add_episodes(clock.finished, "episode", "info", f"{self.name}/{env}")
+            clock.finished = []
+        if not (steps := sum(clock.steps for clock in clocks) - before):
+            raise RunError(
+                f"{self.name} took no step in its environments. Its algorithm must step those of its context."
+            )
+        return steps, int(report.updates)
+
+    def evaluate(self) -> Evaluation:
+        policy, episodes = self.trainer.policy(), self.plan.settings.eval_episodes or 1
+        results = {env: evaluator.run(policy, episodes) for env, evaluator in self._evaluators.items()}
+        evaluation = joined(results)
+        if self._best_return is None or evaluation.mean_return >= self._best_return:
+            self._best_return, self._new_best = evaluation.mean_return, policy
+        return evaluation
+
+    def save_best(self, folder: RunFolder, steps: int) -> None:
+        """If it has just had its best evaluation."""
+        if self._new_best is not None:
+            save_policy(folder.best_of(self.name), self._new_best, self.bodies, steps)
+            self._new_best = None
+
+    def save_latest(self, folder: RunFolder, steps: int) -> None:
+        save_policy(folder.policy_of(self.name), self.trainer.policy(), self.bodies, steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"trainer": self.trainer.state_dict(), "steps": self.context.steps, "best_return": self._best_return}
+        return state | ({} if self._self_play is None else {"self_play": self._self_play.state_dict()})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.context.steps, self._best_return = state["steps"], state["best_return"]
+        self.trainer.load_state_dict(state["trainer"])
+        if self._self_play is not None:
+            self._self_play.load_state_dict(state["self_play"])
+
+    def _step_trainer(self, averages: MetricAverages) -> Report:
+        context = self.context
+        if self._self_play is not None:
+            self._self_play.choose_rival(self.trainer.policy(), context.steps, context.total_steps)
+        report = self.trainer.step()
+        if report.env_steps <= 0:
+            raise RunError(f"{self.plan.algorithm.spec.name} reported a step() with no environment steps. Count them.")
+        context.steps += int(report.env_steps)
+        averages.add(report, self.name)
+        return report
+
+    def _with_rival(self, source: Source) -> Source:
+        if self._self_play is None or not isinstance(source, WorldSource):
+            return source
+        return dataclasses.replace(source, rival=self._self_play.rival)
+
+
+def _expected_steps(clock: Clock) -> int:
+    if clock.spent:
+        return clock.steps
+    if clock.share:
+        return max(round(clock.steps / clock.share), clock.steps + 1)
+    return clock.step_budget or clock.steps + (clock.episode_budget or 1) * STEPS_AN_EPISODE

@@ -1,0 +1,59 @@
+"""Resolves and checks a user's settings before anything is written or trained."""
+
+import collections
+import contextlib
+import dataclasses
+
+import torch
+
+from zoo_core.api import InputError
+from zoo_core.registry import references
+from zoo_core.settings.examining import Examiner
+from zoo_core.settings.plan import RunPlan
+from zoo_core.settings.run import RunSettings
+from zoo_core.storage.folder import RunFolder
+from zoo_core.training.planning import roster
+from zoo_core.training.planning.agents import in_body, plan_agent
+from zoo_core.training.planning.fine_tuning import with_saved_network
+from zoo_core.training.planning.frozen import plan_frozen
+from zoo_core.training.planning.placement import place
+
+_EVALUATIONS = 20
+_LEAST_EVAL_INTERVAL = 2_000
+
+
+def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
+    """A run that has `begun` already has its networks, and its own copies of the frozen policies."""
+    _check_device(settings.device)
+    settings = roster.completed(settings)
+    learning = roster.learning_bodies(settings)
+    for name, bodies in learning.items() if begun is None else ():
+        for env, own in bodies.items():
+            with in_body(name, env):
+                bodies[env] = with_saved_network(own)
+    with contextlib.ExitStack() as closing:
+        examiners = collections.defaultdict[str, Examiner](lambda: closing.enter_context(Examiner()))
+        agents = {name: plan_agent(name, bodies, examiners) for name, bodies in learning.items()}
+        frozen = plan_frozen(settings, agents, examiners, begun)
+    settings = roster.resolved(settings, agents)
+
+    total = roster.nominal_steps(settings)
+    plans = [body for bodies in agents.values() for body in bodies.values()]
+    # One of each for the whole run. A preset that shortens evaluations does so because they are dear.
+    shared = {key: min(getattr(body.settings, key) for body in plans) for key in ("eval_episodes", "eval_max_steps")}
+    interval = max(total // _EVALUATIONS, _LEAST_EVAL_INTERVAL)
+    shared["eval_every"] = interval if settings.eval_every is None else settings.eval_every
+    settings, placements = place(settings.replace(**shared), agents)
+    for name, own_plans in agents.items():
+        for env, body in own_plans.items():
+            own_plans[env] = dataclasses.replace(body, settings=body.settings.replace(**shared, **placements[name]))
+    title = "-".join(agents) or f"{plans[0].algorithm.spec.name}-{references.short_name(settings.env)}"
+    return RunPlan(settings, agents, frozen, total, title)
+
+
+def _check_device(device: str) -> None:
+    try:
+        torch.zeros(1, device=device).tolist()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        raise InputError(f"The device {device!r} cannot be used: {reason}. Use --device cpu.") from error
