@@ -121,6 +121,8 @@ READS = {
     "helper": (lambda x, w: helper(x, w), "w.own = 3.0"),
     "absent attribute": (lambda x, w: x * getattr(w, "extra", 1.0), "w.extra = 3.0"),
     "computed name": (lambda x, w: x * getattr(w.module, "SCALE".lower()), "w.module.scale = 3.0"),
+    "computed slot": (lambda x, w: x * getattr(w.slotted, "SCALE".lower()), "w.slotted.scale = 3.0"),
+    "__dict__": (lambda x, w: x * w.local.__dict__["SCALE".lower()] * (sys.maxsize > 0), "w.local.scale = 3.0"),
     "vars": (lambda x, w: x * sum(vars(w.nested[0]["a"][0]).values()), "w.nested[0]['a'][0].more = 3.0"),
     "global": (lambda x, w: x * SCALE, "set_global(w)"),
     "module attribute": (lambda x, w: x * w.module.scale, "w.module.scale = 3.0"),

@@ -17,7 +17,7 @@ _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _NO_EFFECT = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "KW_NAMES", "NOP")
 _TO_TENSOR = ("from_numpy", "as_tensor", "tensor")
-_REFLECTION = {"vars", "locals", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
+_REFLECTION = {"vars", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +31,12 @@ class Reader:
     reflects: bool = False
     """Whether it computes the names of attributes, and so may read any."""
 
-    def attributes_for(self, uses: frozenset[Any]) -> tuple[str, ...]:
-        """A value that is only ever asked for attributes cannot come to stand behind another name."""
+    def attributes_for(self, uses: frozenset[Any]) -> tuple[tuple[str, ...], bool]:
+        """The attributes that it may read of a value with these uses, and whether it may read any other too."""
+        # A value that is only ever asked for attributes cannot come to stand behind another name.
         if all(isinstance(use, str) and use[0] == "." for use in uses):
-            return tuple(sorted(sys.intern(use[1:]) for use in uses))
-        return self.attributes
+            return tuple(sorted(sys.intern(use[1:]) for use in uses)), False
+        return self.attributes, self.reflects
 
     def uses(self, name: str) -> frozenset[Any]:
         return next((uses for each, uses in self.narrow_uses if each == name), ANY_USE)
@@ -62,9 +63,9 @@ def reader_of(code: CodeType) -> Reader:
             continue
         for each in name if isinstance(name, tuple) else (name,):  # Newer Pythons load two variables at once.
             uses[each].add(_use(steps, index) if each is name else ANY)
-    if "globals" in scope or "eval" in scope:
+    if by_name := scope & {"globals", "locals", "eval"}:
         scope |= attributes
-    narrow = tuple((name, frozenset(found)) for name, found in uses.items() if ANY not in found and not reflects)
+    narrow = tuple((name, frozenset(found)) for name, found in uses.items() if ANY not in found and not by_name)
     return Reader(tuple(sorted(attributes)), tuple(sorted(scope)), tuple(sorted(imports)), narrow, reflects)
 
 
@@ -92,7 +93,7 @@ def _use(steps: list[dis.Instruction], index: int) -> Any:
         return ANY
     first, second = steps[index + 1 : index + 3]
     if first.opname in _ATTRIBUTE_LOADS:
-        return f".{first.argval}"
+        return ANY if first.argval in _REFLECTION else f".{first.argval}"
     if first.opname in _CONSTANT_LOADS and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"):
         return (first.argval,) if isinstance(first.argval, int | str) else ANY
     start = index

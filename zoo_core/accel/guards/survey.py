@@ -99,7 +99,7 @@ class Survey:
                 raise OverflowError(f"it reaches over {MAX_OBJECTS} objects")
             item, reader, label, uses = self._pending.pop()
             self._contents(item, reader, label, uses)
-            self._attributes(item, reader, label, reader.attributes_for(uses))
+            self._attributes(item, reader, label, *reader.attributes_for(uses))
 
     def _link(self, owner: Any, item: Any, reader: Reader, label: str, uses: frozenset[Any] = ANY_USE) -> None:
         if type(item) in PLAIN_TYPES or item is MISSING:
@@ -217,7 +217,7 @@ class Survey:
             if (value := getattr(fn, name)) is not None:
                 self._follow(fn, name, equal(label, "{}." + name, (fn,), value), value, reader, ANY_USE)
 
-    def _attributes(self, item: Any, reader: Reader, label: str, names: tuple[str, ...]) -> None:
+    def _attributes(self, item: Any, reader: Reader, label: str, names: tuple[str, ...], reflects: bool) -> None:
         kind = type(item)
         if issubclass(kind, type):
             self._class(item, reader)
@@ -225,16 +225,17 @@ class Survey:
         holder = _instance_dict(item)
         if issubclass(kind, types.ModuleType):
             library = is_library(item.__name__)
-            for name in [*names, *(holder if reader.reflects and not library else ())]:
+            for name in [*names, *(holder if reflects and not library else ())]:
                 # A library may add a name when it is first asked for.
                 if name in holder or not library:
-                    self._entry(item, holder, name, reader, f"{label}.{name}")
+                    self._entry(item, holder, name, reader, f"{label}.{name}", named=not reflects)
             return
         if _is_mutable_class(kind):
             self._note(item, "type", Fact(label, "type({}) is {}", (item, kind), type_stamp(item)))
             self._link(None, kind, reader, kind.__name__)
         tables = [holder[name] for name in _MODULE_TABLES if name in holder] if issubclass(kind, nn.Module) else []
-        for name in names:
+        slots = [name for each in kind.__mro__ for name in vars(each).get("__slots__", ())] if reflects else []
+        for name in [*names, *slots]:
             descriptor = next((vars(each)[name] for each in kind.__mro__ if name in vars(each)), None)
             if isinstance(descriptor, types.MemberDescriptorType | types.GetSetDescriptorType):
                 self._slot(item, name, descriptor, reader, f"{label}.{name}")
@@ -245,10 +246,12 @@ class Survey:
         if holder is not _NO_DICT and not issubclass(kind, Tensor | types.FunctionType):
             if not issubclass(kind, nn.Module | OrderedDict):
                 self._note(item, "dict", Fact(label, "{}.__dict__ is {}", (item, holder)))
-            for table in [holder, *tables] if reader.reflects else ():
+            for table in [holder, *tables] if reflects else ():
                 self._note(item, id(table), Fact(label, "len({}) == {}", (table, len(table)), dict_stamp(table)))
                 for name in list(table):
-                    self._entry(item, table, name, _NOTHING if is_library(kind.__module__) else reader, label)
+                    self._entry(
+                        item, table, name, _NOTHING if is_library(kind.__module__) else reader, label, named=False
+                    )
 
     def _slot(self, item: Any, name: str, descriptor: Any, reader: Reader, label: str) -> None:
         """An attribute in `__slots__`, or one of a class that is written in C."""
@@ -272,7 +275,7 @@ class Survey:
                 names += special
             for name in names:
                 if name in holder or not is_library(base.__module__):
-                    self._entry(kind, holder, name, reader, f"{base.__name__}.{name}")
+                    self._entry(kind, holder, name, reader, f"{base.__name__}.{name}", named=not reader.reflects)
 
 
 _NOTHING = Reader()
