@@ -36,6 +36,21 @@ def test_text_pasted_from_a_web_page_reads_the_same(tmp_path, suffix):
     assert read(tmp_path, suffix, pasted) == EXPECTED | {"name": "café\xa0//\xa0#1"}
 
 
+@pytest.mark.parametrize("name", ["\u2192x", "\u03bb \u03b3x", "\xd7", "\xb5=0.1 \xb12\xb0", "\u65e5\u672c\u8a9e" * 40])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_short_files_with_unusual_signs_are_not_misread(tmp_path, name, encoding):
+    assert read(tmp_path, "toml", f'a="{name}"'.encode(encoding)) == {"a": name}
+
+
+@pytest.mark.parametrize(("comment", "encoding"), [("\u3001\u8a2d\u5b9a", "shift-jis"), ("\u0165", "cp1250")])
+def test_a_comment_in_another_code_page_does_no_harm(tmp_path, comment, encoding):
+    assert read(tmp_path, "yaml", f"# {comment}\nsteps: 5\n".encode(encoding)) == {"steps": 5}
+
+
+def test_json_takes_hash_comments_too(tmp_path):
+    assert read(tmp_path, "json", '# "\n{/* # " */ "a": "#", # /*\n"b": [1,], // end\n} # end') == {"a": "#", "b": [1]}
+
+
 def test_yaml_has_no_surprising_scalars(tmp_path):
     text = "a: 010\nb: 1:30\nc: 2026-01-02\non: 1e3\n1: '1e3'\nbase: &b {x: 1, y: 2}\nmore: {<<: *b, y: 3}\n"
     assert read(tmp_path, "yml", text) == {
@@ -56,6 +71,7 @@ MISTAKES = [
     ("toml", "c = {a = 1, a = 2}", "line 1: the key 'a' is given twice"),
     ("yaml", "c:\n  a: 1\n  a: 2\n", "line 3: the key 'a' is given twice"),
     ("json", '{"c": {"a": 1},\n"a": 1,\n"\\u0061": 2}', "line 3: the key 'a' is given twice"),
+    ("json", '{"a": {"b": 1},\n"a": {}}', "line 2: the key 'a' is given twice"),
     ("toml", "a = 1\nenv = CartPole\n", "line 2: not valid TOML.*in quotes"),
     ("toml", "env = \u201cCartPole\u201d\n", "curly quotes"),
     ("toml", "steps = 20,000\n", "without commas"),

@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from zoo_core.api import InputError
+from zoo_core.executors import ray_internals
 from zoo_core.executors.process import ProcessExecutor
 
 _CONNECT_SECONDS = 5.0
@@ -31,7 +31,7 @@ def session(ray: ModuleType, address: str | None) -> Iterator[None]:
         yield
         return
     with contextlib.ExitStack() as stack:
-        _keep_off_stdout(ray, stack)
+        stack.enter_context(ray_internals.output_on_stderr(ray))
         joining: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if address is None or address == "local":
             folder = stack.enter_context(cluster_folder())
@@ -70,13 +70,8 @@ def closed_variables(folder: Path, token: str) -> dict[str, str]:
 
 @contextlib.contextmanager
 def on_loopback(ray: ModuleType, token: str) -> Iterator[None]:
-    """Join a closed cluster in this block. Ray read these settings when it was imported, so variables come too late."""
-    constants: dict[str, Any] = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
-    with (
-        mock.patch.dict(os.environ, RAY_AUTH_TOKEN=token),
-        mock.patch.multiple(ray._private.ray_constants, create=True, **constants),
-    ):
-        _forget_token(ray)
+    """Join a closed cluster in this block."""
+    with ray_internals.loopback_only(ray), ray_internals.token(ray, token):
         yield
 
 
@@ -91,16 +86,6 @@ class _Head:
 
     def address(self) -> str:
         return str(self._cluster.address_info["gcs_address"])
-
-
-def _keep_off_stdout(ray: ModuleType, stack: contextlib.ExitStack) -> None:
-    """Ray prints its notices and the workers' output to standard output, which may be a JSON document."""
-    if printer := getattr(ray._private.worker, "print_to_stdstream", None):
-
-        def to_stderr(data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-            printer(data | {"is_err": True}, *args, **kwargs)
-
-        stack.enter_context(mock.patch.object(ray._private.worker, "print_to_stdstream", to_stderr))
 
 
 def _join(ray: ModuleType, address: str) -> None:
@@ -122,13 +107,7 @@ def _join(ray: ModuleType, address: str) -> None:
 def _leave(ray: ModuleType) -> None:
     with _own_sigterm_handler():
         ray.shutdown()
-    _forget_token(ray)
-
-
-def _forget_token(ray: ModuleType) -> None:
-    """Ray keeps the first cluster's token for the life of the process, and the next cluster has another."""
-    if loader := getattr(ray._raylet, "AuthenticationTokenLoader", None):
-        loader.instance().reset_cache()
+    ray_internals.forget_token(ray)
 
 
 @contextlib.contextmanager

@@ -1,13 +1,14 @@
 """The one place that reads a user's TOML, YAML or JSON file."""
 
-import codecs
-import json
+import io
+import math
 import re
 import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+import rapidjson
 import yaml
 
 from zoo_core.api import InputError
@@ -17,15 +18,11 @@ MAX_DEPTH = 20
 MAX_ALIASES = 100
 MAX_VALUES = 100_000
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# In order of preference. The last has a letter for every byte, so a comment in any other code page does no harm.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "cp850"]
 _QUOTED = r'"(?:[^"\\\n]|\\.)*+"?'
-_JSON_TOKEN = re.compile(rf"{_QUOTED}|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\S")
+# The group holds the two kinds of comment that the parser does not take: those after #, and one that never ends.
+_JSON_ODD_COMMENT = re.compile(rf"{_QUOTED}|//[^\n]*|/\*(?s:.*?)\*/|(#[^\n]*|/\*(?s:.*))")
 _TOML_TEXT = re.compile(rf"{_QUOTED}|'[^'\n]*'|#[^\n]*")
 _TOML_LONG_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{MAX_DEPTH}}}")
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep. Flatten them."
@@ -67,19 +64,22 @@ def _read_text(path: Path) -> str:
         raise _Mistake(f"the file cannot be read ({error.strerror}). Check the path.") from None
     if len(data) > MAX_BYTES:
         raise _Mistake(f"the file is larger than {MAX_BYTES // 1024} KiB, the limit for settings. Split it.")
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and 0 in data[:2]:  # UTF-16 without a mark
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # what Windows editors call ANSI
+    readings = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    text = str(min(readings, key=_unlike_settings, default="\0"))
     if "\0" in text:
         raise _Mistake("this is not a text file. Save it as UTF-8 text.")
     text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     # Text pasted from a web page may bring its code fence, and no-break spaces outside the quotes.
     text = re.sub(r"\A```\w*(?=\n)|(?<=\n)```\s*\Z", "", text)
     return re.sub(rf"{_QUOTED}|'[^'\n]*'|(\xa0)", lambda match: " " if match[1] else match[0], text)
+
+
+def _unlike_settings(reading: charset_normalizer.CharsetMatch) -> tuple[bool, int, int]:
+    """Settings are nearly all ASCII. The library's own ranking is for prose, and misreads some short UTF-8 files."""
+    text = str(reading)
+    return "\0" in text, len(text) - len(text.encode("ascii", "ignore")), _ENCODINGS.index(reading.encoding)
 
 
 def _check_size(document: dict[str, Any]) -> None:
@@ -124,38 +124,39 @@ def _parse_toml(text: str) -> Any:
     raise _malformed("TOML", problem, text, line, 'Write key = value, with text in quotes: env = "CartPole-v1".')
 
 
+class _Lines(io.StringIO):
+    """Gives a parser one line at a time, and so knows which it is on."""
+
+    number = 0
+
+    def read(self, size: int | None = -1) -> str:
+        line = self.readline()
+        self.number += bool(line)
+        return line
+
+
 def _parse_json(text: str) -> Any:
-    """JSON as editors write it, with comments and trailing commas. Blanking them keeps the line numbers."""
-    characters = list(text)
-    scopes: list[set[str]] = []
-    previous, previous_start = "", 0
-    for token, start in _json_tokens(text, characters):
-        if token in ("{", "["):
-            scopes.append(set())
-            if len(scopes) > MAX_DEPTH:
-                raise _Mistake(_TOO_DEEP, text.count("\n", 0, start) + 1)
-        elif token in ("}", "]"):
-            del scopes[-1:]
-            if previous == ",":
-                characters[previous_start] = " "
-        elif token == ":" and scopes and previous.startswith('"'):
-            if (key := json.loads(previous, strict=False)) in scopes[-1]:
-                raise _repeated(key, text.count("\n", 0, start) + 1)
-            scopes[-1].add(key)
-        previous, previous_start = token, start
+    """JSON as editors write it, with comments and trailing commas."""
+    lines = _Lines(_JSON_ODD_COMMENT.sub(lambda match: "" if match[1] else match[0], text) + "\n")
+
+    class Table(dict[str, Any]):
+        def __setitem__(self, key: str, value: Any) -> None:
+            if key in self and not isinstance(self[key], Table):  # a table is set again as it ends
+                raise _repeated(key, lines.number)
+            super().__setitem__(key, value)
+
+    class Decoder(rapidjson.Decoder):
+        def start_object(self) -> Table:
+            return Table()
+
+        def end_object(self, table: Table) -> dict[str, Any]:
+            return dict(table)
+
     try:
-        return json.loads("".join(characters))
-    except json.JSONDecodeError as error:
+        return Decoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(lines)
+    except rapidjson.JSONDecodeError as error:
         remedy = "Put keys and text in double quotes, and commas between items."
-        raise _malformed("JSON", error.msg, text, error.lineno, remedy) from None
-
-
-def _json_tokens(text: str, characters: list[str]) -> Iterator[tuple[str, int]]:
-    for match in _JSON_TOKEN.finditer(text):
-        if match[0].startswith(("//", "/*", "#")):
-            characters[match.start() : match.end()] = re.sub(".", " ", match[0])
-        else:
-            yield match[0], match.start()
+        raise _malformed("JSON", str(error).partition(": ")[2].rstrip("."), text, lines.number, remedy) from None
 
 
 class _YamlLoader(yaml.SafeLoader):
