@@ -45,7 +45,7 @@ def run(
         from zoo_core.experiments.spec import load_spec
 
         loaded = load_spec(spec, _placement(parallel, executor, address), trust_code)
-        _conduct(loaded, out, baseline, ["run", str(spec)], output)
+        _run_and_print(loaded, out, baseline, ["run", str(spec)], output)
 
 
 def bench(
@@ -67,7 +67,7 @@ def bench(
         changes = _placement(parallel, executor, address) | ({} if seeds is None else {"seeds": seeds})
         words = ["bench", suite, *(word for name in algo or () for word in ("--algo", name))]
         words += [] if seeds is None else ["--seeds", str(seeds)]
-        _conduct(load_suite(suite, algo or (), changes), out, baseline, words, output)
+        _run_and_print(load_suite(suite, algo or (), changes), out, baseline, words, output)
 
 
 def report(
@@ -91,11 +91,11 @@ def _placement(runs: int | None, executor: str | None, address: str | None) -> d
     return {"parallel": {key: value for key, value in given.items() if value is not None}}
 
 
-def _conduct(spec: "Spec", out: Path | None, baseline: Path | None, words: list[str], output: Output) -> None:
-    from zoo_core.experiments.experiment import conduct
+def _run_and_print(spec: "Spec", out: Path | None, baseline: Path | None, words: list[str], output: Output) -> None:
+    from zoo_core.experiments.experiment import run_spec
 
     try:
-        result = conduct(spec, out, baseline, shlex.join(["zoo", *words]), _showing)
+        result = run_spec(spec, out, baseline, shlex.join(["zoo", *words]), _showing)
     except KeyboardInterrupt:
         print("Stopped. The same command finishes what is missing.", file=sys.stderr)
         raise

@@ -78,7 +78,7 @@ class _Process:
         self.channel = Channel(ours)
         self.segments_sent = 0
 
-    def fate(self) -> str:
+    def exit_reason(self) -> str:
         try:
             code = self.popen.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -88,7 +88,7 @@ class _Process:
     def stop(self) -> None:
         """Give an idle worker a moment to exit in good order, then end it and whatever it started."""
         self.channel.socket.close()
-        self.fate()
+        self.exit_reason()
         if sys.platform != "win32":
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.popen.pid, signal.SIGKILL)
@@ -141,7 +141,7 @@ class _ProcessPool(Pool):
         try:
             answer, _ = process.channel.receive()
         except OSError:
-            raise WorkerLost(process.fate()) from None
+            raise WorkerLost(process.exit_reason()) from None
         return pickle.loads(answer)
 
     def _stop(self, index: int) -> None:

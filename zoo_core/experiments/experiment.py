@@ -51,10 +51,10 @@ def run_experiment(
 ) -> ExperimentResult:
     """Train whatever is missing of a spec, given as a file or a dict, and report on it. `changes` replace its keys."""
     command = None if changes or isinstance(spec, Mapping) else shlex.join(["zoo", "run", str(spec)])
-    return conduct(load_spec(spec, changes), out, baseline, command)
+    return run_spec(load_spec(spec, changes), out, baseline, command)
 
 
-def conduct(
+def run_spec(
     spec: Spec,
     out: str | Path | None,
     baseline: str | Path | None,

@@ -71,7 +71,7 @@ class _Pruned(Exception):
     pass
 
 
-class _Watch(Monitor):
+class _JobMonitor(Monitor):
     def __init__(self, job: Job, root: Path) -> None:
         self._job, self._stop, self._folder = job, root / layout.STOP, RunFolder(root / job.folder)
         self._evaluations = 0
@@ -139,9 +139,9 @@ def _train(job: Job, root: Path) -> Outcome:
         _wait_for_lock(folder)
         if folder.record.exists():
             again = {key: value for key in _PASSED_AGAIN if (value := getattr(settings, key))}
-            result = resume_run(folder.path, again, True, _Watch(job, root))
+            result = resume_run(folder.path, again, True, _JobMonitor(job, root))
         else:
-            result = start_run(settings, folder.path, _Watch(job, root))
+            result = start_run(settings, folder.path, _JobMonitor(job, root))
         outcome = Outcome(final_return=result.eval_return)
     except _Pruned:
         outcome = Outcome(pruned=True)

@@ -11,14 +11,14 @@ from gymnasium import spaces
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.spaces import leaves, name_of
 from zoo_core.envs.wrappers import MASK
-from zoo_core.testing.case import Breach
+from zoo_core.testing.case import Violation
 
 VECTOR = spaces.Box(-5, 5, (3,), np.float64)
 IMAGE = spaces.Box(0, 255, (12, 12, 3), np.uint8)
 _LONGEST_EPISODE = 13
 
 
-class Wander(gymnasium.Env):
+class RandomEnv(gymnasium.Env):
     """Random observations of any space, and episodes of uneven length that end in both ways.
 
     The rewards depend on the actions, so two runs that part ways never meet again.
@@ -53,7 +53,7 @@ class Wander(gymnasium.Env):
         return {MASK: np.concatenate([np.arange(size) != self.np_random.integers(size) for size in self._choices])}
 
 
-class RestorableWander(Wander):
+class RestorableRandomEnv(RandomEnv):
     """Restored by snapshot, so that a wrapper's own state does not come back by replay."""
 
     def state_dict(self) -> dict[str, Any]:
@@ -64,13 +64,13 @@ class RestorableWander(Wander):
 
 
 @dataclass
-class Ledger:
+class EnvAudit:
     steps: int = 0
     open: int = 0
     scores: list[float] = field(default_factory=list)
-    breach: Breach | None = None
+    violation: Violation | None = None
 
-    def auditing(self, make: Callable[..., gymnasium.Env]) -> Callable[..., gymnasium.Env]:
+    def wrapping(self, make: Callable[..., gymnasium.Env]) -> Callable[..., gymnasium.Env]:
         # A closure, because an inline worker gets a deep copy of anything else.
         return lambda **args: _Audited(make(**args), self)
 
@@ -78,11 +78,11 @@ class Ledger:
 class _Audited(gymnasium.Wrapper):
     """Notes a bad action instead of raising, since a worker would turn the error into its own."""
 
-    def __init__(self, env: gymnasium.Env, ledger: Ledger) -> None:
+    def __init__(self, env: gymnasium.Env, audit: EnvAudit) -> None:
         super().__init__(env)
-        self._ledger, self._closed = ledger, False
+        self._ledger, self._closed = audit, False
         self._codec = ActionCodec(env.action_space)
-        ledger.open += 1
+        audit.open += 1
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -90,19 +90,21 @@ class _Audited(gymnasium.Wrapper):
         return observation, info
 
     def step(self, action: Any) -> Any:
-        ledger = self._ledger
-        ledger.steps += 1
+        audit = self._ledger
+        audit.steps += 1
         if not self.action_space.contains(action):
             seen = f"The action {action!r} is not in {self.action_space}."
-            ledger.breach = Breach(seen, "The policy gives NaN, or a row that is not laid out as `ActionLayout` says.")
+            audit.violation = Violation(
+                seen, "The policy gives NaN, or a row that is not laid out as `ActionLayout` says."
+            )
             action = self.action_space.sample()
         elif self._mask is not None and not self._allowed(action, self._mask):
             seen = f"The action {action!r} was taken under the mask {self._mask.astype(int).tolist()}."
-            ledger.breach = Breach(seen, "The policy ignores `masks`, perhaps only while it explores.")
+            audit.violation = Violation(seen, "The policy ignores `masks`, perhaps only while it explores.")
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._score, self._mask = self._score + float(reward), info.get(MASK)
         if terminated or truncated:
-            ledger.scores.append(self._score)
+            audit.scores.append(self._score)
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from zoo_core.api import ZooError
 _log = logging.getLogger("zoo")
 
 
-class Breach(Exception):
+class Violation(Exception):
     """Raised inside a check, which need not repeat its own rule."""
 
     def __init__(self, seen: str, cause: str) -> None:
@@ -50,8 +50,8 @@ class Case:
         """Gives a note on what was measured, or raises `CheckFailed`."""
         try:
             return self._body() or ""
-        except Breach as breach:
-            raise CheckFailed(self.rule, breach.seen, breach.cause) from None
+        except Violation as violation:
+            raise CheckFailed(self.rule, violation.seen, violation.cause) from None
         except SkipTest:
             raise
         except ZooError as error:

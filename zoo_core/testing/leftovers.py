@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from zoo_core.testing.case import Breach
+from zoo_core.testing.case import Violation
 
 _GRACE_SECONDS = 3.0
 
@@ -19,7 +19,7 @@ def nothing_left(cause: str) -> Iterator[None]:
     deadline = time.monotonic() + _GRACE_SECONDS
     while left := [name for key, name in _running().items() if key not in before]:
         if time.monotonic() > deadline:
-            raise Breach(f"Still running after close(): {', '.join(left)}.", cause)
+            raise Violation(f"Still running after close(): {', '.join(left)}.", cause)
         time.sleep(0.05)
 
 

@@ -53,14 +53,14 @@ class Probe(gymnasium.Env):
         super().reset(seed=seed)
         self.cue = (self.cue + 1) % self.cues if self.exam else int(self.np_random.integers(self.cues))
         self.time, self.right = 0, False
-        return _show(self.first_sight()), self.info()
+        return _show(self.first_observation()), self.info()
 
     def step(self, action: Any) -> Any:
         move = self.move(action)
         self.time += 1
         return _show(move.sight), move.reward, move.terminated, move.truncated, self.info()
 
-    def first_sight(self) -> int:
+    def first_observation(self) -> int:
         return self.cue
 
     def info(self) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class TimeLimit(Probe):
     )
     walk = 4
 
-    def first_sight(self) -> int:
+    def first_observation(self) -> int:
         if not self.exam and self.np_random.random() < 0.5:
             self.time, self.right = self.walk, True
             return _FIRST_PLACE + self.walk - 1

@@ -16,8 +16,8 @@ from zoo_core.settings.presets import Preset, shipped_presets
 from zoo_core.settings.run import RunSettings
 from zoo_core.storage.checkpoints import read_state, write_state
 from zoo_core.storage.folder import RunFolder
-from zoo_core.testing.audit import Ledger
-from zoo_core.testing.case import Breach
+from zoo_core.testing.audit import EnvAudit
+from zoo_core.testing.case import Violation
 from zoo_core.testing.probes import GAMMA
 from zoo_core.training.loop import Run
 from zoo_core.training.monitoring.monitor import Monitor
@@ -28,8 +28,8 @@ _STEPS = 50_000
 
 
 class Trial:
-    def __init__(self, run: Run, ledger: Ledger) -> None:
-        self.run, self.ledger = run, ledger
+    def __init__(self, run: Run, audit: EnvAudit) -> None:
+        self.run, self.audit = run, audit
         (agent,) = run.league.agents.values()
         self.trainer, self.context, self.plan = agent.trainer, agent.context, agent.plan
         self.reports: list[Report] = []
@@ -44,7 +44,9 @@ class Trial:
         finally:
             self.require_sound_actions()  # a bad action explains whatever error followed it
         if not isinstance(report, Report) or report.env_steps <= 0:
-            raise Breach(f"step() gave {report!r}.", "It must give a `Report` with the environment steps that it took.")
+            raise Violation(
+                f"step() gave {report!r}.", "It must give a `Report` with the environment steps that it took."
+            )
         self.run.progress.steps = self.context.steps = self.context.steps + int(report.env_steps)
         self.reports.append(report)
         return report
@@ -54,7 +56,7 @@ class Trial:
         end = self.context.steps + least_steps
         while rounds > 0 or self.context.steps < end:
             if self.spent:
-                raise Breach(
+                raise Violation(
                     f"In {self.context.steps:,} steps, only {sum(r.updates > 0 for r in self.reports)} calls of "
                     "step() reported updates.",
                     f"`Report.updates` is not set, or the warm-up or the batch needs cutting in a `{PRESET}` preset.",
@@ -62,8 +64,8 @@ class Trial:
             rounds -= self.step().updates > 0
 
     def require_sound_actions(self) -> None:
-        if self.ledger.breach is not None:
-            raise self.ledger.breach
+        if self.audit.violation is not None:
+            raise self.audit.violation
 
     def checkpoint(self) -> dict[str, Any]:
         """The state as a resume would find it, having been through a file."""
@@ -72,7 +74,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Subject:
+class AlgorithmUnderTest:
     """An algorithm and a seed."""
 
     reference: Any
@@ -86,12 +88,12 @@ class Subject:
     def trial(
         self, make: Callable[..., gymnasium.Env], config: Mapping[str, Any] | None = None, workers: int = 1
     ) -> Iterator[Trial]:
-        algorithm, ledger = Algorithm.find(self.reference), Ledger()
+        algorithm, audit = Algorithm.find(self.reference), EnvAudit()
         preset = shipped_presets(algorithm.spec).get(PRESET) or Preset.parse({}, PRESET)
         discount = {"gamma": GAMMA} if "gamma" in algorithm.config_class.model_fields else {}
         settings = {
             "algorithm": self.reference,
-            "env": ledger.auditing(make),
+            "env": audit.wrapping(make),
             "seed": self.seed,
             "steps": preset.steps or _STEPS,
             "config": {**discount, **preset.config, **(config or {})},
@@ -100,13 +102,13 @@ class Subject:
         }
         plain = {"preset": "none", "preprocess": "none", "threads": 1, "eval_every": 0, "tensorboard": False}
         plan = plan_run(RunSettings.parse({**settings, **plain, "env_factory": "gymnasium"}))
-        ledger.steps, ledger.scores = 0, []  # planning tries the environment out
+        audit.steps, audit.scores = 0, []  # planning tries the environment out
         with (
             tempfile.TemporaryDirectory(prefix="zoo-check-", ignore_cleanup_errors=True) as folder,
             Run(plan, RunFolder(Path(folder)), Monitor()) as run,
         ):
             run.build()
-            yield Trial(run, ledger)
+            yield Trial(run, audit)
 
 
 def weights_of(policy: Policy) -> dict[str, np.ndarray]:

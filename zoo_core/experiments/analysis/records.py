@@ -40,16 +40,16 @@ class Record:
 
 
 @dataclass
-class Findings:
+class FoundRuns:
     records: list[Record] = field(default_factory=list)
     experiments: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was left out, and why."""
 
 
-def find_runs(folders: Sequence[Path]) -> Findings:
+def find_runs(folders: Sequence[Path]) -> FoundRuns:
     """The finished runs in these folders, at any depth."""
-    found, seen = Findings(), set()
+    found, seen = FoundRuns(), set()
     for source in folders:
         if not source.is_dir():
             raise InputError(f"{source} is not a folder. Give a run, an experiment, or a folder that holds some.")
@@ -74,7 +74,7 @@ def find_runs(folders: Sequence[Path]) -> Findings:
     return found
 
 
-def _add_run(found: Findings, folder: Path, source: Path) -> None:
+def _add_run(found: FoundRuns, folder: Path, source: Path) -> None:
     try:
         found.records += _read_run(RunFolder(folder), source)
     except InputError as error:

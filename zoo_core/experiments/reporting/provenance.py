@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from zoo_core.api import EnvRequest, ZooError
 from zoo_core.experiments import layout
-from zoo_core.experiments.analysis.records import Findings, Record
+from zoo_core.experiments.analysis.records import FoundRuns, Record
 from zoo_core.experiments.analysis.trials import grouped
 from zoo_core.settings.run import read_arguments
 from zoo_core.storage.folder import RunFolder
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from zoo_core.envs.source import Source
 
 
-def provenance(found: Findings, folders: Sequence[Path]) -> dict[str, Any]:
+def provenance(found: FoundRuns, folders: Sequence[Path]) -> dict[str, Any]:
     experiments = [layout.read_json(folder / layout.EXPERIMENT) for folder in found.experiments]
     loose = [run for run in found.records if not any(map(run.directory.is_relative_to, found.experiments))]
     commands = [experiment.get("command") or "zoo run spec.json  # the spec is below" for experiment in experiments]
@@ -45,7 +45,7 @@ def provenance(found: Findings, folders: Sequence[Path]) -> dict[str, Any]:
     }
 
 
-def random_returns(found: Findings, trust_code: bool) -> dict[str, float | None]:
+def random_returns(found: FoundRuns, trust_code: bool) -> dict[str, float | None]:
     """By environment. An experiment measured its own; for other runs it is measured now."""
     returns: dict[str, float | None] = {}
     for task, runs in grouped(found.records, lambda run: run.task).items():

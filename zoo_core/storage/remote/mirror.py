@@ -15,7 +15,7 @@ from zoo_core.storage.remote.store import CHECKPOINT, CLAIM, RUN_FILE, Store
 Stamp = tuple[int, int]
 
 
-class Occupied(InputError):
+class RemoteOccupiedError(InputError):
     """The remote folder holds something that this run must not overwrite."""
 
 
@@ -34,22 +34,22 @@ class Mirror:
         return [name for name, stamp in self._stamps().items() if self._sent.get(name) != stamp]
 
     def check(self) -> dict[str, int]:
-        """The remote files and their sizes. Raises `Occupied` unless this run may write there."""
+        """The remote files and their sizes. Raises `RemoteOccupiedError` unless this run may write there."""
         remote, url = self.store.sizes(), self.store.url
         if remote in ({}, {CLAIM: 0}):  # an empty claim is one whose writing was cut short, as by a full disk
             return remote
         claim = _parse_claim(self.store.read(CLAIM)) if CLAIM in remote else {}
         if claim.get("run") != self._claim["run"]:
             held = "another run" if claim or "run.json" in remote else "other files"
-            raise Occupied(f"{url} already holds {held}. Give --upload a new or empty folder.")
+            raise RemoteOccupiedError(f"{url} already holds {held}. Give --upload a new or empty folder.")
         if claim == self._claim:
             return remote
         if self._claimed:
-            raise Occupied(f"Another copy of this run has taken over {url}. Give --upload a new folder.")
+            raise RemoteOccupiedError(f"Another copy of this run has taken over {url}. Give --upload a new folder.")
         own = max(_checkpoints(self._at_start), default="")
         for name in _checkpoints(remote):
             if name > own and not (self.folder / name).with_suffix(".damaged").exists():
-                raise Occupied(
+                raise RemoteOccupiedError(
                     f"{url} holds a later checkpoint of this run. Carry on from there with `zoo resume URL --out "
                     "DIR`, or give --upload a new folder, or `none`."
                 )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from zoo_core.api import Observer
 from zoo_core.settings.run import RunSettings
-from zoo_core.storage.remote.mirror import Mirror, Occupied
+from zoo_core.storage.remote.mirror import Mirror, RemoteOccupiedError
 from zoo_core.storage.remote.store import Store
 
 _log = logging.getLogger("zoo")
@@ -82,7 +82,7 @@ class Uploader(Observer):
         thread.start()
         thread.join(FIRST_LOOK_SECONDS)
         for error in list(errors):
-            if isinstance(error, Occupied):
+            if isinstance(error, RemoteOccupiedError):
                 raise error
             self._note_failure(error)
 
@@ -98,7 +98,7 @@ class Uploader(Observer):
             last = self._closing.is_set()
             try:
                 more = self._mirror.advance(self._note_progress)
-            except Occupied as error:
+            except RemoteOccupiedError as error:
                 self._problem = str(error).rstrip(".")
                 _log.warning(f"{error} This run goes on without uploading.")
                 return

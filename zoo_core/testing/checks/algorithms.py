@@ -11,12 +11,12 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 
 from zoo_core.api import Policy, Supports
-from zoo_core.testing.audit import IMAGE, VECTOR, Wander
-from zoo_core.testing.case import Breach, Case, case
+from zoo_core.testing.audit import IMAGE, VECTOR, RandomEnv
+from zoo_core.testing.case import Case, Violation, case
 from zoo_core.testing.checks import learning
 from zoo_core.testing.checks.declarations import config
 from zoo_core.testing.leftovers import nothing_left
-from zoo_core.testing.trial import Subject, Trial, difference, weights_of
+from zoo_core.testing.trial import AlgorithmUnderTest, Trial, difference, weights_of
 
 _ROUNDS = 3
 _LEAST_STEPS = 300
@@ -25,7 +25,7 @@ _MIXED = Dict({"place": Discrete(3, start=1), "reading": VECTOR})
 
 
 def cases(reference: Any, seed: int) -> list[Case]:
-    subject = Subject(reference, seed)
+    subject = AlgorithmUnderTest(reference, seed)
     supports = subject.spec.supports
     baseline = functools.cache(lambda recurrent=False: _record(subject, recurrent))
     found = [
@@ -45,34 +45,34 @@ def cases(reference: Any, seed: int) -> list[Case]:
     return found + learning.cases(subject)
 
 
-def step_counts(subject: Subject) -> str:
+def step_counts(subject: AlgorithmUnderTest) -> str:
     """The steps and the episodes that step() reports are those that the environments went through."""
-    with subject.trial(_wander(subject.spec.supports)) as trial:
+    with subject.trial(_random_env(subject.spec.supports)) as trial:
         trial.learn(_ROUNDS, _LEAST_STEPS)
-        reported, taken = trial.context.steps, trial.ledger.steps
+        reported, taken = trial.context.steps, trial.audit.steps
         # An asynchronous learner has work in flight that its next report will count.
         in_flight = 0 if subject.spec.supports.reproducible == "always" else max(r.env_steps for r in trial.reports)
         if not 0 <= taken - reported <= in_flight:
-            raise Breach(
+            raise Violation(
                 f"The reports add up to {reported:,} steps, and the environments took {taken:,}.",
                 "`env_steps` must count every step of every copy in this call, as `Rollout.env_steps` does.",
             )
         scores = [episode.score for report in trial.reports for episode in report.episodes]
-        real = trial.ledger.scores
+        real = trial.audit.scores
         if not 0 < len(scores) <= len(real) or not all(np.isclose(score, real, atol=1e-4).any() for score in scores):
-            raise Breach(
+            raise Violation(
                 f"{len(real):,} episodes ended. The reports hold {len(scores):,}, and not those scores.",
                 "Pass on the episodes of each rollout once, unchanged, as `Report.episodes`.",
             )
     return f"{reported:,} steps"
 
 
-def spaces(subject: Subject) -> str:
+def spaces(subject: AlgorithmUnderTest) -> str:
     """It trains on every kind of space that it declares, and its actions lie in the space."""
     supports = subject.spec.supports
     tried = [(_MIXED, kind) for kind in supports.actions] + [(IMAGE, supports.actions[0])] * supports.images
     for observations, kind in tried:
-        make = functools.partial(Wander, observations, _actions(kind, supports), supports.masks)
+        make = functools.partial(RandomEnv, observations, _actions(kind, supports), supports.masks)
         with subject.trial(make) as trial:
             _require_layout(trial, trial.trainer.policy())
             trial.learn(1)
@@ -80,19 +80,19 @@ def spaces(subject: Subject) -> str:
     return ", ".join([*supports.actions, *["images"] * supports.images])
 
 
-def snapshots(subject: Subject) -> None:
+def snapshots(subject: AlgorithmUnderTest) -> None:
     """policy() gives a snapshot that training leaves unchanged, and that its weights alone bring back."""
-    with subject.trial(_wander(subject.spec.supports)) as trial:
+    with subject.trial(_random_env(subject.spec.supports)) as trial:
         trial.learn(1)
         snapshot = trial.trainer.policy()
         weights, actions = weights_of(snapshot), _act(trial, snapshot)
         trial.learn(2)
         if change := difference({**weights, **actions}, {**weights_of(snapshot), **_act(trial, snapshot)}):
-            raise Breach(f"After more training, the snapshot's {change}.", "It shares memory with the live network.")
+            raise Violation(f"After more training, the snapshot's {change}.", "It shares memory with the live network.")
         rebuilt = trial.plan.algorithm.build_policy(trial.plan.config, trial.context.spaces)
         rebuilt.load_state_dict(snapshot.state_dict())
         if change := difference(actions, _act(trial, rebuilt)):
-            raise Breach(
+            raise Violation(
                 f"A new policy with the same state_dict() acts otherwise: the {change}.",
                 "Something that acting needs, such as a normaliser, is neither a parameter nor a buffer.",
             )
@@ -106,20 +106,20 @@ class Record:
     outcome: Mapping[str, np.ndarray]
 
 
-def seeds(subject: Subject, baseline: Callable[..., Record]) -> None:
+def seeds(subject: AlgorithmUnderTest, baseline: Callable[..., Record]) -> None:
     """Two runs with one seed give the same weights, bit for bit."""
     if change := difference(baseline().outcome, _record(subject).outcome):
-        raise Breach(
+        raise Violation(
             f"Between two such runs, {change}.",
             "A random generator does not come from `context.rng`, or the run depends on the clock or an earlier run.",
         )
 
 
-def resume(subject: Subject, baseline: Callable[..., Record]) -> None:
+def resume(subject: AlgorithmUnderTest, baseline: Callable[..., Record]) -> None:
     """A trainer that is restored from a checkpoint carries on as the first one did, bit for bit."""
     supports = subject.spec.supports
     for record, recurrent in [(baseline(), False), *([(baseline(True), True)] if supports.recurrence else [])]:
-        with subject.trial(_wander(supports), {"recurrent": True} if recurrent else {}) as trial:
+        with subject.trial(_random_env(supports), {"recurrent": True} if recurrent else {}) as trial:
             trial.run.restore(record.checkpoint)
             outcome = _finish(trial)
         if supports.reproducible != "never" and (change := difference(record.outcome, outcome)):
@@ -129,31 +129,31 @@ def resume(subject: Subject, baseline: Callable[..., Record]) -> None:
                 if name not in record.checkpoint["trainer"]
                 and (hasattr(value, "state_dict") or hasattr(value, "bit_generator"))
             ]
-            raise Breach(
+            raise Violation(
                 f"Between an unbroken and a resumed run{' with `recurrent`' * recurrent}, {change}.",
                 "Something that changes while training is not named in `saved`"
                 + (f", such as {' or '.join(map(repr, left_out))}." if left_out else ": a counter, say."),
             )
 
 
-def workers(subject: Subject, baseline: Callable[..., Record]) -> None:
+def workers(subject: AlgorithmUnderTest, baseline: Callable[..., Record]) -> None:
     """It trains with two worker processes. If it declares itself always reproducible, the result is the same."""
     outcome = _record(subject, workers=2).outcome
     if subject.spec.supports.reproducible == "always" and (change := difference(baseline().outcome, outcome)):
-        raise Breach(
+        raise Violation(
             f"Between one worker and two, {change}.",
             "Seeds or batch sizes follow the workers instead of the tasks, or results are merged as they arrive. "
             'If that is by design, declare reproducible="one-worker".',
         )
 
 
-def clean_up(subject: Subject) -> None:
+def clean_up(subject: AlgorithmUnderTest) -> None:
     """When a run ends, no process or thread is left running, and no environment is left open."""
     cause = "The trainer starts or opens something itself, and its close() does not release that."
-    with nothing_left(cause), subject.trial(_wander(subject.spec.supports)) as trial:
+    with nothing_left(cause), subject.trial(_random_env(subject.spec.supports)) as trial:
         trial.step()
-    if trial.ledger.open:
-        raise Breach(f"{trial.ledger.open} environments were never closed.", cause)
+    if trial.audit.open:
+        raise Violation(f"{trial.audit.open} environments were never closed.", cause)
 
 
 def _actions(kind: str, supports: Supports) -> Space:
@@ -163,12 +163,12 @@ def _actions(kind: str, supports: Supports) -> Space:
     return {"discrete": Discrete(3, start=-1), "continuous": reals, "composite": mix}[kind]
 
 
-def _wander(supports: Supports) -> Callable[..., Wander]:
-    return functools.partial(Wander, VECTOR, _actions(supports.actions[0], supports))
+def _random_env(supports: Supports) -> Callable[..., RandomEnv]:
+    return functools.partial(RandomEnv, VECTOR, _actions(supports.actions[0], supports))
 
 
-def _record(subject: Subject, recurrent: bool = False, workers: int = 1) -> Record:
-    with subject.trial(_wander(subject.spec.supports), {"recurrent": True} if recurrent else {}, workers) as trial:
+def _record(subject: AlgorithmUnderTest, recurrent: bool = False, workers: int = 1) -> Record:
+    with subject.trial(_random_env(subject.spec.supports), {"recurrent": True} if recurrent else {}, workers) as trial:
         trial.learn(_ROUNDS, _LEAST_STEPS)
         return Record(trial.checkpoint(), _finish(trial))
 
@@ -196,7 +196,7 @@ def _require_layout(trial: Trial, policy: Policy) -> None:
     for explore in (False, True):
         actions = _act(trial, policy, explore)["action"]
         if (actions.shape, actions.dtype) != ((_ROWS, layout.width), layout.dtype):
-            raise Breach(
+            raise Violation(
                 f"For {_ROWS} observations and {layout.kind} actions, the policy gave {actions.dtype} of the shape "
                 f"{list(actions.shape)}.",
                 f"forward() must give {layout.dtype} as [rows, {layout.width}], or `Supports` claims too much.",
@@ -204,7 +204,7 @@ def _require_layout(trial: Trial, policy: Policy) -> None:
         chosen = actions[:, : len(layout.choices)]
         sound = np.isfinite(actions).all(1) & ((chosen >= 0) & (chosen < layout.choices) & (chosen % 1 == 0)).all(1)
         if not sound.all():
-            raise Breach(
+            raise Violation(
                 f"For {layout}, the policy gave the row {actions[~sound][0].tolist()}.",
                 "A row holds a zero-based index for each choice, then finite real numbers.",
             )

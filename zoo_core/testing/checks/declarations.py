@@ -12,7 +12,7 @@ from zoo_core.registry import references
 from zoo_core.registry.discovery import GROUP, Registry, installed
 from zoo_core.settings.presets import shipped_presets
 from zoo_core.settings.run import plain
-from zoo_core.testing.case import Breach
+from zoo_core.testing.case import Violation
 
 _HEAVY = ("torch", "numpy", "gymnasium", "numba", "onnxruntime", "ray", "jax", "tensorflow")
 _LOAD_ALONE = """
@@ -36,11 +36,11 @@ def manifest(kind: str, name: str) -> None:
     command = [sys.executable, "-c", _LOAD_ALONE, point.name, point.value, *map(str, sys.path)]
     loaded = subprocess.run(command, capture_output=True, text=True, timeout=_LOAD_SECONDS)
     if loaded.returncode:
-        raise Breach(
+        raise Violation(
             f"In a new process, {point.value} fails: {loaded.stderr.strip()}", "It relies on an earlier import."
         )
     if heavy := [module for module in _HEAVY if module in loaded.stdout.splitlines()]:
-        raise Breach(
+        raise Violation(
             f"Loading {point.value} imports {', '.join(heavy)}.",
             "The manifest, or its package's __init__.py, imports the code that it registers. Name that code by "
             'string, as in "package.module:Class".',
@@ -53,7 +53,7 @@ def targets(kind: str, spec: Any) -> None:
         for role in ("trainer", "policy", "config"):
             _require(references.load(getattr(spec, role)), role.title(), role)
         if spec.supports.recurrence and "recurrent" not in references.load(spec.config).model_fields:
-            raise Breach("The spec declares recurrence, but the config has no `recurrent`.", "A wrong `Supports`.")
+            raise Violation("The spec declares recurrence, but the config has no `recurrent`.", "A wrong `Supports`.")
         return
     target = references.load(getattr(spec, "target", spec))
     if kind in _BASES:
@@ -61,7 +61,7 @@ def targets(kind: str, spec: Any) -> None:
     rule = getattr(spec, "rule", None)
     for function in ([] if kind in _BASES else [target]) + ([references.load(rule)] if rule else []):
         if not callable(function):
-            raise Breach(f"{function!r} cannot be called.", "The spec names the wrong attribute.")
+            raise Violation(f"{function!r} cannot be called.", "The spec names the wrong attribute.")
 
 
 def config(spec: api.AlgorithmSpec) -> str:
@@ -77,7 +77,7 @@ def _round_trip(config_class: type[api.Config], values: Mapping[str, Any], name:
     second = config_class.parse(json.loads(json.dumps(plain(first))), name)
     for field in config_class.model_fields:
         if (before := getattr(first, field)) != (after := getattr(second, field)):
-            raise Breach(
+            raise Violation(
                 f"In the {name} settings, {field}={before!r} came back as {after!r}.",
                 "A validator changes the value each time it runs, or the value is an object that JSON cannot hold.",
             )
@@ -85,4 +85,4 @@ def _round_trip(config_class: type[api.Config], values: Mapping[str, Any], name:
 
 def _require(found: Any, base: str, role: str) -> None:
     if not (isinstance(found, type) and issubclass(found, getattr(api, base))):
-        raise Breach(f"The {role} is {found!r}.", f"It does not subclass zoo_core.api.{base}.")
+        raise Violation(f"The {role} is {found!r}.", f"It does not subclass zoo_core.api.{base}.")

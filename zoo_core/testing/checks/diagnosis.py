@@ -27,7 +27,7 @@ from zoo_core.settings.algorithms import misfit
 from zoo_core.settings.examining import find_factory, open_source
 from zoo_core.settings.plan import DEFAULTS
 from zoo_core.testing.audit import at, outside
-from zoo_core.testing.case import Breach, Case, case
+from zoo_core.testing.case import Case, Violation, case
 
 _LEAST_STEPS = 2_000
 _MOST_STEPS = DEFAULTS["eval_max_steps"]
@@ -52,7 +52,7 @@ class Step(NamedTuple):
 
 
 @dataclasses.dataclass
-class Survey:
+class RandomPlaySummary:
     """What one stretch of random play showed."""
 
     seconds: list[float] = dataclasses.field(default_factory=list)
@@ -61,7 +61,7 @@ class Survey:
     not_finite: str | None = None
 
 
-class Patient:
+class EnvUnderTest:
     """Keeps one instance at a time, since some simulators allow no more."""
 
     def __init__(self, env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> None:
@@ -81,7 +81,7 @@ class Patient:
         ):
             for role in ("observation", "action"):
                 if getattr(raw, f"{role}_space", None) is None:
-                    raise Breach(f"It has no {role}_space.", "Its __init__ does not set one.")
+                    raise Violation(f"It has no {role}_space.", "Its __init__ does not set one.")
             yield prepare(ApiCheck(raw), self.request.preprocessors or (), training=True)[0]
 
     def play(self, env: gymnasium.Env) -> Iterator[Step]:
@@ -102,8 +102,8 @@ class Patient:
                 yield (step := Step(episode, step.number + 1, observation, float(reward), ended, seconds))
 
     @functools.cached_property
-    def survey(self) -> Survey:
-        found, deadline = Survey(), time.monotonic() + _MOST_SECONDS
+    def survey(self) -> RandomPlaySummary:
+        found, deadline = RandomPlaySummary(), time.monotonic() + _MOST_SECONDS
         with self.opened() as env:
             for step in self.play(env):
                 if problem := outside(env.observation_space, step.observation):
@@ -119,42 +119,42 @@ class Patient:
 
 
 def cases(env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> list[Case]:
-    patient = Patient(env, args, preprocess, seed)
+    tested = EnvUnderTest(env, args, preprocess, seed)
     rest = (observations, finite, seeds, episode_end, cost, algorithms)
-    following = [case(check, patient, needs="interface", judges=check is not cost) for check in rest]
-    return [case(interface, patient), *following]
+    following = [case(check, tested, needs="interface", judges=check is not cost) for check in rest]
+    return [case(interface, tested), *following]
 
 
-def interface(patient: Patient) -> str:
+def interface(tested: EnvUnderTest) -> str:
     """It follows Gymnasium's interface, with spaces that are supported, and takes any action of its space."""
-    steps = len(patient.survey.seconds)
-    return f"{steps:,} random steps; preprocessors: {', '.join(link.text for link in patient.chain)}"
+    steps = len(tested.survey.seconds)
+    return f"{steps:,} random steps; preprocessors: {', '.join(link.text for link in tested.chain)}"
 
 
-def observations(patient: Patient) -> None:
+def observations(tested: EnvUnderTest) -> None:
     """Every observation lies in the observation space."""
-    if seen := patient.survey.outside:
-        raise Breach(seen, "`observation_space` has the wrong shape, type or bounds, or a value needs clipping.")
+    if seen := tested.survey.outside:
+        raise Violation(seen, "`observation_space` has the wrong shape, type or bounds, or a value needs clipping.")
 
 
-def finite(patient: Patient) -> None:
+def finite(tested: EnvUnderTest) -> None:
     """Observations and rewards are finite."""
-    if seen := patient.survey.not_finite:
-        raise Breach(seen, "A division by zero, the logarithm of zero, or a simulation that has blown up.")
+    if seen := tested.survey.not_finite:
+        raise Violation(seen, "A division by zero, the logarithm of zero, or a simulation that has blown up.")
 
 
-def seeds(patient: Patient) -> None:
+def seeds(tested: EnvUnderTest) -> None:
     """An episode depends only on its reset seed and the actions. Repeating and resuming a run rest on that."""
-    count = max(2, min(_REPEATED_STEPS, int(_REPEATED_SECONDS / max(statistics.fmean(patient.survey.seconds), 1e-9))))
+    count = max(2, min(_REPEATED_STEPS, int(_REPEATED_SECONDS / max(statistics.fmean(tested.survey.seconds), 1e-9))))
 
     def record(env: gymnasium.Env) -> list[Step]:
-        return [copy.deepcopy(step) for step in itertools.islice(patient.play(env), count)]
+        return [copy.deepcopy(step) for step in itertools.islice(tested.play(env), count)]
 
-    with patient.opened() as env:
+    with tested.opened() as env:
         first, again = record(env), record(env)
-    with patient.opened() as env:
+    with tested.opened() as env:
         same_globals = record(env)
-    with patient.opened(global_seed=1) as env:
+    with tested.opened(global_seed=1) as env:
         other_globals = record(env)
     comparisons = [
         (
@@ -179,40 +179,42 @@ def seeds(patient: Patient) -> None:
     for other, between, cause in comparisons[: 2 if saves_itself else 3]:
         for one, two in zip(first, other, strict=True):
             if not _same(one[:-1], two[:-1]):
-                raise Breach(f"{one.place}, {between} differ, given the same seed and actions.", cause)
+                raise Violation(f"{one.place}, {between} differ, given the same seed and actions.", cause)
 
 
-def episode_end(patient: Patient) -> str:
+def episode_end(tested: EnvUnderTest) -> str:
     """Episodes end, so that there are returns to report and evaluation can finish."""
-    survey = patient.survey
+    survey = tested.survey
     if not survey.lengths:
-        raise Breach(
+        raise Violation(
             f"No episode ended in {len(survey.seconds):,} random steps.",
             'It has no time limit. Return truncated=True at some point, or add --preprocess "time-limit(steps=1000)".',
         )
     return f"{len(survey.lengths):,} episodes of {min(survey.lengths):,} to {max(survey.lengths):,} steps"
 
 
-def cost(patient: Patient) -> str:
+def cost(tested: EnvUnderTest) -> str:
     """The cost of a step is measured, and not judged."""
-    seconds = statistics.median(patient.survey.seconds)
+    seconds = statistics.median(tested.survey.seconds)
     advice = "; --workers is likely to help" if seconds > _DEAR_STEP_SECONDS else ""
     return f"{seconds * 1e6:,.0f} microseconds a step, or {seconds * 1e6 / 60:,.1f} minutes for a million{advice}"
 
 
-def algorithms(patient: Patient) -> str:
+def algorithms(tested: EnvUnderTest) -> str:
     """An installed algorithm fits its spaces."""
     try:
-        spaces = open_source(patient.request).spaces
+        spaces = open_source(tested.request).spaces
     except InputError:  # a fault that another check reports
-        with patient.opened() as env:
+        with tested.opened() as env:
             masked = env.reset(seed=0)[1].get(MASK) is not None
             spaces = Spaces(
                 ObservationCodec(env.observation_space).layout, ActionCodec(env.action_space, masked).layout
             )
     problems = {installed().shortest_name(e): misfit(e.spec, spaces) for e in installed().entries("algorithm")}
     if all(problems.values()):
-        raise Breach(" ".join(map(str, problems.values())) or "None is installed.", "Its spaces need a preprocessor.")
+        raise Violation(
+            " ".join(map(str, problems.values())) or "None is installed.", "Its spaces need a preprocessor."
+        )
     return ", ".join(name for name, problem in problems.items() if problem is None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo_core.api import Executor, Published, RunError, Workers
 from zoo_core.registry import references
-from zoo_core.testing.case import Breach, Case, case
+from zoo_core.testing.case import Case, Violation, case
 from zoo_core.testing.leftovers import nothing_left
 
 
@@ -18,7 +18,7 @@ def cases(reference: Any) -> list[Case]:
     return [case(calls, reference, needs="targets"), *rest]
 
 
-class _Tally:
+class _Counter:
     def __init__(self, total: int) -> None:
         self.total = total
 
@@ -43,13 +43,13 @@ def calls(reference: Any) -> None:
         amounts = np.array([1, 2])
         totals = [workers.map("add", [(amounts,), (amounts,)]) for _ in range(2)]
         if totals != [[3, 103], [6, 106]]:
-            raise Breach(
+            raise Violation(
                 f"Two workers that began at 0 and 100 and added 3 twice gave {totals}.",
                 "Objects are built anew for each call, results are out of order, or arguments are not copied.",
             )
         workers.send(1, "add", amounts)
         if (answer := workers.receive()) != (1, 109):
-            raise Breach(f"receive() gave {answer!r}, not (1, 109).", "With no index it must give (index, result).")
+            raise Violation(f"receive() gave {answer!r}, not (1, 109).", "With no index it must give (index, result).")
 
 
 def errors(reference: Any) -> None:
@@ -61,7 +61,9 @@ def errors(reference: Any) -> None:
         except Exception as error:
             outcome = error
     if not (isinstance(outcome, RunError) and "a deliberate fault" in str(outcome)):
-        raise Breach(f"A call that raised ValueError gave {outcome!r}.", "Errors are swallowed or passed on unwrapped.")
+        raise Violation(
+            f"A call that raised ValueError gave {outcome!r}.", "Errors are swallowed or passed on unwrapped."
+        )
 
 
 def arrays(reference: Any) -> None:
@@ -70,7 +72,7 @@ def arrays(reference: Any) -> None:
         handle = executor.publish(np.arange(4))
         seen = [tuple(each) for each in workers.map("read", [(handle,), (handle,)])]
     if seen != [([0, 1, 2, 3], False)] * 2:
-        raise Breach(f"The workers' (values, writable) were {seen}.", "The handle's get() is wrong, or writable.")
+        raise Violation(f"The workers' (values, writable) were {seen}.", "The handle's get() is wrong, or writable.")
 
 
 def seeds(reference: Any) -> None:
@@ -80,7 +82,7 @@ def seeds(reference: Any) -> None:
         with _started(reference) as (_, workers):
             draws.append(workers.map("draw"))
     if draws[0] != draws[1] or draws[0][0] == draws[0][1]:
-        raise Breach(f"Two starts with one seed drew {draws}.", "start() does not seed each worker from `seed`.")
+        raise Violation(f"Two starts with one seed drew {draws}.", "start() does not seed each worker from `seed`.")
 
 
 def clean_up(reference: Any) -> None:
@@ -92,4 +94,4 @@ def clean_up(reference: Any) -> None:
 @contextlib.contextmanager
 def _started(reference: Any) -> Iterator[tuple[Executor, Workers]]:
     with contextlib.closing(references.find_target("executor", reference)()) as executor:
-        yield executor, executor.start([functools.partial(_Tally, start) for start in (0, 100)], seed=1)
+        yield executor, executor.start([functools.partial(_Counter, start) for start in (0, 100)], seed=1)

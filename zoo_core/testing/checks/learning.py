@@ -8,14 +8,14 @@ from typing import Any
 from zoo_core.accel import Accelerator
 from zoo_core.inference.evaluation import Evaluator
 from zoo_core.testing import probes
-from zoo_core.testing.case import Breach, Case
-from zoo_core.testing.trial import PRESET, Subject
+from zoo_core.testing.case import Case, Violation
+from zoo_core.testing.trial import PRESET, AlgorithmUnderTest
 
 _STEPS_BETWEEN_EXAMS = 250
 _LONGEST_EPISODE = 10
 
 
-def cases(subject: Subject) -> list[Case]:
+def cases(subject: AlgorithmUnderTest) -> list[Case]:
     supports = subject.spec.supports
     asked: list[tuple[type[probes.Probe], str, bool]] = [
         (probes.Bandit, "step-counts", True),
@@ -38,13 +38,13 @@ def _name(probe: type) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "-", probe.__name__).lower()
 
 
-def _learn(subject: Subject, probe: type[probes.Probe]) -> str:
+def _learn(subject: AlgorithmUnderTest, probe: type[probes.Probe]) -> str:
     # With one cue, only asking for each side in turn tells learning from a lucky start.
     sides = (False, True) if probe.cues == 1 else (False,)
     return f"solved in {max(_solve(subject, probe, mirrored) for mirrored in sides):,} steps"
 
 
-def _solve(subject: Subject, probe: type[probes.Probe], mirrored: bool) -> int:
+def _solve(subject: AlgorithmUnderTest, probe: type[probes.Probe], mirrored: bool) -> int:
     make = functools.partial(probe, subject.spec.supports.actions[0], mirrored)
     config: dict[str, Any] = {"recurrent": True} if probe is probes.Memory else {}
     with subject.trial(make, config) as trial:
@@ -59,7 +59,7 @@ def _solve(subject: Subject, probe: type[probes.Probe], mirrored: bool) -> int:
                     if passed == probe.exams:
                         return trial.context.steps
                     next_exam = trial.context.steps + _STEPS_BETWEEN_EXAMS
-        raise Breach(
+        raise Violation(
             f"After {trial.context.steps:,} steps the policy's returns, one for each cue, were "
             f"{[round(value, 2) for value in returns]}. Each must reach {probe.passing:g} in {probe.exams} "
             "evaluations in a row.",

@@ -20,8 +20,8 @@ from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.settings.examining import open_source
 from zoo_core.storage.checkpoints import read_state, write_state
-from zoo_core.testing.audit import IMAGE, VECTOR, RestorableWander, outside
-from zoo_core.testing.case import Breach, Case, case
+from zoo_core.testing.audit import IMAGE, VECTOR, RestorableRandomEnv, outside
+from zoo_core.testing.case import Case, Violation, case
 from zoo_core.testing.trial import difference
 from zoo_core.testing.walks import COPIES, STEPS, Walker, fresh_walk, random_step, walk
 
@@ -31,7 +31,7 @@ _USUAL_ENV = "CartPole-v1"
 
 def preprocessor_cases(piece: Any, env: Any, args: Mapping[str, Any], seed: int) -> list[Case]:
     samples: list[tuple[Space, Space]] = [(VECTOR, Discrete(3)), (VECTOR, Box(-2, 1, (2,))), (IMAGE, Discrete(3))]
-    envs = [env] if env is not None else [functools.partial(RestorableWander, *sample) for sample in samples]
+    envs = [env] if env is not None else [functools.partial(RestorableRandomEnv, *sample) for sample in samples]
     chain = tuple(link.preprocessor for link in build_chain([piece]))
     sources = functools.cache(lambda: _open(envs, args, chain, None))
     first = [case(spaces, sources, seed, needs="targets"), case(learns_nothing, sources, seed, needs="spaces")]
@@ -57,7 +57,7 @@ def spaces(sources: Sources, seed: int) -> None:
             with contextlib.closing(prepare(raw, source.request.preprocessors or (), training)[0]) as env:
                 found = (env.observation_space, env.action_space)
                 if found != (source.observations.space, source.actions.space):
-                    raise Breach(
+                    raise Violation(
                         f"With training={training} the spaces are {found}, and at first they were "
                         f"{(source.observations.space, source.actions.space)}.",
                         "The spaces depend on `training`, or on what was made before.",
@@ -74,7 +74,7 @@ def learns_nothing(sources: Sources, seed: int) -> None:
                 env.play(range(COPIES))
                 plays.append(walk(env, seed))
         if change := difference(*plays):
-            raise Breach(
+            raise Violation(
                 f"When the same episodes are played again, {change}.",
                 "A wrapper keeps something across reset(), or draws random numbers that do not follow the reset seed. "
                 "Statistics belong in the policy, which is saved.",
@@ -98,14 +98,16 @@ def endings(sources: Sources, seed: int) -> None:
                     "goes on from other than its successor": (env.observations != env.successors)[going].any(),
                 }
                 for fault in (fault for fault, found in faults.items() if found):
-                    raise Breach(f"At step {step} a row {fault}.", "The batch does not reset as `VectorEnv` says.")
+                    raise Violation(f"At step {step} a row {fault}.", "The batch does not reset as `VectorEnv` says.")
 
 
 def seeds(sources: Sources, seed: int) -> None:
     """The same seed and actions give the same steps."""
     for source in sources():
         if change := difference(fresh_walk(source, seed), fresh_walk(source, seed)):
-            raise Breach(f"Between two batches, {change}.", "Copies share state, or their randomness ignores the seed.")
+            raise Violation(
+                f"Between two batches, {change}.", "Copies share state, or their randomness ignores the seed."
+            )
 
 
 def resume(sources: Sources, seed: int) -> None:
@@ -122,7 +124,7 @@ def resume(sources: Sources, seed: int) -> None:
             env.reset()
             env.load_state_dict(state)
             if change := difference(expected, walk(env, seed)):
-                raise Breach(
+                raise Violation(
                     f"Between an unbroken and a restored batch, {change}.",
                     "A wrapper or a batch remembers something that is not in its state_dict(). In a wrapper, "
                     "subclass `Stateful` and name it in `saved`.",
@@ -135,7 +137,7 @@ def workers(sources: Sources, seed: int) -> None:
         pool = executor.start([Walker])
         for source in sources():
             if change := difference(fresh_walk(source, seed), pool.map("walk", [(source, seed)])[0]):
-                raise Breach(f"Between here and a worker, {change}.", "It relies on state of the main process.")
+                raise Violation(f"Between here and a worker, {change}.", "It relies on state of the main process.")
 
 
 def _open(envs: list[Any], args: Mapping[str, Any], chain: tuple[Preprocessor, ...], factory: Any) -> list[Source]:
@@ -147,7 +149,7 @@ def _open(envs: list[Any], args: Mapping[str, Any], chain: tuple[Preprocessor, .
         except InputError as error:
             refusals.append(str(error))
     if not opened:
-        raise Breach(refusals[0], "If it is not meant for the environments that were tried, name one with --env.")
+        raise Violation(refusals[0], "If it is not meant for the environments that were tried, name one with --env.")
     return opened
 
 
@@ -156,7 +158,7 @@ def _require_inside(env: gymnasium.Env, seed: int) -> None:
     observation, ended = env.reset(seed=seed)[0], False
     for _ in range(STEPS):
         if problem := outside(env.observation_space, observation):
-            raise Breach(f"In one step, {problem}.", "Observations are changed, but `observation_space` is not.")
+            raise Violation(f"In one step, {problem}.", "Observations are changed, but `observation_space` is not.")
         if ended:
             observation, ended = env.reset()[0], False
         else:

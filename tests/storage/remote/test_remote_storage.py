@@ -15,7 +15,7 @@ from zoo_core.api import InputError, Observer, RunError
 from zoo_core.cli.app import app
 from zoo_core.settings.urls import Url
 from zoo_core.storage.remote import upload
-from zoo_core.storage.remote.mirror import Mirror, Occupied
+from zoo_core.storage.remote.mirror import Mirror, RemoteOccupiedError
 from zoo_core.storage.remote.store import RUN_FILE, Store
 
 SECRET = "s3cr/et+KEY"
@@ -157,7 +157,7 @@ def test_an_older_copy_of_the_run_does_not_undo_a_later_one(tmp_path):
     old = train(tmp_path / "old", upload=url)
     (still_running := Mirror(old, Store(url), 2)).advance(lambda: None)
     new = zoo_core.resume(url, out=tmp_path / "new", steps=160, upload=url).run_dir
-    with pytest.raises(Occupied, match="taken over"):
+    with pytest.raises(RemoteOccupiedError, match="taken over"):
         still_running.advance(lambda: None)
     with pytest.raises(InputError, match="later checkpoint"):
         zoo_core.resume(old, steps=128)
