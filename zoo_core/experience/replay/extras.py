@@ -13,14 +13,12 @@ from zoo_core.experience.replay.storage import as_bytes
 
 class ExtraStorage:
     def __init__(self, fields: Mapping[str, Extra], capacity: int) -> None:
-        self._fields = dict(fields)
         self._arrays = extra_arrays(fields, capacity)
-        self._bytes = {name: as_bytes(array, array.dtype, capacity) for name, array in self._arrays.items()}
         self._filled = 0
 
     def check(self, extras: Mapping[str, np.ndarray], steps_and_rows: tuple[int, ...]) -> None:
-        for name, field in self._fields.items():
-            if (shape := (*steps_and_rows, *field.shape)) != getattr(extras.get(name), "shape", None):
+        for name, array in self._arrays.items():
+            if (shape := (*steps_and_rows, *array.shape[1:])) != getattr(extras.get(name), "shape", None):
                 raise InputError(
                     f"The replay buffer stores the extra field {name!r}, but the rollout has none of shape {shape}. "
                     "Declare it in the policy's extra_fields(), or put it in `rollout.extras` yourself."
@@ -28,8 +26,8 @@ class ExtraStorage:
 
     def add(self, ids: np.ndarray, extras: Mapping[str, np.ndarray]) -> None:
         """Take [steps, rows, ...] values, passing over those whose id is -1."""
-        for name, stored in self._bytes.items():
-            values = as_bytes(extras[name], self._fields[name].dtype, ids.size)
+        for name, array in self._arrays.items():
+            stored, values = as_bytes(array, array.dtype, len(array)), as_bytes(extras[name], array.dtype, ids.size)
             self._filled = max(self._filled, _scatter(stored, ids.reshape(-1), values))
 
     def read(self, ids: np.ndarray) -> dict[str, np.ndarray]:

@@ -65,6 +65,10 @@ class TransitionStorage:
         """The lowest id still held."""
         return self._counts.item(_OLDEST)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # In a copy, `_out_bytes` would no longer be views of `_out`, and every read would give the same old batch.
+        return vars(self) | {"_out": None}
+
     def __len__(self) -> int:
         return self.added - self.oldest
 
