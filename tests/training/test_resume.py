@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import zoo_core
 from small_envs import Drift
-from tiny_runs import TINY, lines_of, outcome
+from tiny_runs import TINY, lines_of, outcome, rewind
 from zoo_core.api import InputError, Observer, RunError
 from zoo_core.registry.discovery import installed
 from zoo_core.storage.folder import RunFolder
@@ -111,6 +111,19 @@ def test_an_environment_on_global_randomness_repeats_however_often_it_is_evaluat
         for every, seed in [(0, 0), (20, 0), (0, 1)]
     ]
     assert runs[0].train_return == runs[1].train_return != runs[2].train_return
+
+
+def test_global_randomness_carries_on_from_the_checkpoint(tmp_path):
+    class Draws(Observer):
+        def record(self, step, metrics):
+            drawn.setdefault(step, []).append(np.random.random())
+
+    drawn = {}
+    zoo_core.train(**settings_of(steps=64, checkpoint_every=32, eval_every=0), observers=[Draws()], out=tmp_path)
+    rewind(tmp_path)
+    zoo_core.resume(tmp_path, observers=[Draws()])
+    assert len(drawn[64]) == 2
+    assert drawn[64][0] == drawn[64][1]
 
 
 def test_a_first_signal_checkpoints(tmp_path, unbroken):

@@ -242,3 +242,26 @@ def test_wrappers_that_a_snapshot_would_miss_are_named():
         RunSettings.parse({"algorithm": "pg", "env": make, "preprocess": "reward-clip", "workers": 1})
     ).first_body
     assert "its wrappers FrameStackObservation do not" in plan.notes[-1]
+
+
+def test_the_best_policy_is_that_of_the_best_evaluation_across_a_resume(tmp_path):
+    rewards = iter([1, 5, 2, 4, 3])
+
+    class Scripted(Counter):
+        def __init__(self, judged=False):
+            super().__init__(length=1)
+            self.judged = judged
+
+        def step(self, action):
+            self.reward = next(rewards) if self.judged else 0
+            return super().step(action)
+
+    train(tmp_path, Scripted, steps=48, eval_every=16, eval_episodes=1, eval_env_args={"judged": True})
+    result = zoo_core.resume(tmp_path, steps=80, env=Scripted)
+    assert (result.eval_return, result.best_return) == (3, 5)
+    assert read_policy(tmp_path / "best.safetensors").description["steps"] == 32
+
+
+def test_a_saved_policy_is_evaluated_with_the_runs_evaluation_arguments(tmp_path):
+    train(tmp_path, "small_envs:Counter", steps=16, env_args={"length": 4}, eval_env_args={"reward": 2})
+    assert zoo_core.evaluate(tmp_path, episodes=1).returns == [8]
