@@ -135,7 +135,7 @@ def test_a_trainer_reaches_the_copies_that_it_names(route):
     assert collector.call("raise_level", by=2, copies=[2, 1]) == [3, 7]
     assert collector.get_attr("level") == [5, 3, 7]
     assert collector.get_attr("score") == ["its own"] * 3
-    with pytest.raises((InputError, RunError), match="Did you mean 'level'"):
+    with pytest.raises(InputError, match="Did you mean 'level'"):
         collector.set_attr("levl", 2)
     with pytest.raises(InputError, match=r"no environment copies \[3\]"):
         collector.get_attr("level", copies=[3])
@@ -253,13 +253,20 @@ def test_a_wrong_declaration_is_refused(arguments, message):
         Extra(*arguments)
 
 
-def test_a_native_batch_gives_the_policys_fields_and_says_what_it_cannot_do():
+def test_a_native_batch_gives_the_policys_fields_and_identities_and_says_what_it_cannot_do():
     pytest.importorskip("envpool")
     source = source_of("CartPole-v1", EnvPoolFactory())
-    with closing(collector_of(source, fields={"doubled": Extra("policy", (4,))})) as collector:
-        rollout = collector.collect(3)
+    fields = {"doubled": Extra("policy", (4,))} | {name: FIELDS[name] for name in ("copy", "agent", "episode")}
+    with closing(collector_of(source, "rollouts in workers", fields)) as collector:
+        rollout = collector.collect(30)
         assert_equal(rollout.extras["doubled"], 2 * rollout.observations)
+        assert_equal(rollout.extras["copy"], [[0, 1, 2]] * 30)
+        assert_equal(rollout.extras["episode"], rollout.resets.cumsum(0) - rollout.resets)
+        ended = rollout.resets.sum(0)
+        assert ended.min() >= 2
+        collector.load_state_dict(collector.state_dict())
+        assert_equal(collector.collect(1).extras["episode"][0], ended + 1)
         with pytest.raises(InputError, match="--env-factory gymnasium"):
             collector.get_attr("gravity")
-    with pytest.raises(InputError, match=r"cannot record the extra fields \['copy'\]"):
-        collector_of(source, fields={"copy": Extra("copy")})
+    with pytest.raises(InputError, match=r"cannot record the extra fields \['won'\]"):
+        collector_of(source, fields=fields | {"won": FIELDS["won"]})

@@ -1,6 +1,6 @@
 """Trains Atari games in ale-py's own vector class, which skips frames and shrinks them in C++ threads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium
@@ -9,7 +9,7 @@ import torch
 
 from zoo_core.api import EnvRequest, Episode, InputError, RunError, Spaces, VectorEnv
 from zoo_core.api.seeding import derive_seed
-from zoo_core.envs.batched.rows import step_arrays
+from zoo_core.envs.batched.native import NativeVectorEnv
 from zoo_core.envs.gymnasium_factory import GymnasiumFactory, resolve
 from zoo_core.preprocessors.actions import ActionSubset
 from zoo_core.preprocessors.atari import Atari, PointEpisodes
@@ -53,18 +53,15 @@ def _registration(request: EnvRequest) -> Any:
     return gymnasium.spec(env_id) if isinstance(env_id, str) else None
 
 
-class AleVectorEnv(VectorEnv):
+class AleVectorEnv(NativeVectorEnv):
     """Stacks, clipping and lost lives are done here, as the vector class would pad with zeros and spoil the scores."""
 
     def __init__(self, request: EnvRequest, spaces: Spaces, indices: Sequence[int], seed: int) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
         chain: Any = request.preprocessors
-        self.spaces, self._atari = spaces, chain[0]
-        self.copies = self.rows = len(indices)
-        self.masks = self.successor_masks = None
-        for name, array in step_arrays(spaces, self.rows).items():
-            setattr(self, name, array)
+        super().__init__(spaces, indices, seed)
+        self._atari = chain[0]
         args = {**_registration(request).kwargs, **request.args}
         self._games = AtariVectorEnv(
             **{name: args[name] for name in _PASSED_ON},
@@ -85,17 +82,13 @@ class AleVectorEnv(VectorEnv):
             if isinstance(step, ActionSubset):
                 self._kept = self._kept[list(step.actions)]
         self._points_end = any(isinstance(step, PointEpisodes) for step in chain)
-        self._indices, self._seed, self._steps = list(indices), seed, 0
-        self._scores, self._lengths = np.zeros(self.rows), np.zeros(self.rows, np.int64)
         self._lives = np.zeros(self.rows, np.int32)
 
     def reset(self) -> None:
         seeds = [derive_seed(self._seed, index, "ale", self._steps) for index in self._indices]
         frames, info = self._games.reset(seed=np.array(seeds))
         self.observations[...], self._lives = frames, info["lives"]
-        for array in (self._scores, self._lengths, self.rewards, self.terminated, self.truncated, self.resets):
-            array.fill(0)
-        self.active.fill(True)
+        self._begin_episodes()
 
     def step(self, actions: np.ndarray) -> list[Episode]:
         chosen = actions[:, 0]
@@ -119,18 +112,8 @@ class AleVectorEnv(VectorEnv):
         episodes = []
         for row in np.flatnonzero(self.resets).tolist():
             self.successors[row, -1], self.observations[row] = info["final_obs"][row, 0], frames[row]
-            episodes.append(Episode(row, float(self._scores[row]), int(self._lengths[row]), {}))
-            self._scores[row] = self._lengths[row] = 0
+            episodes.append(self._end_episode(row, {}))
         return episodes
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"steps": self._steps}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The step count goes into the seeds, so that a resumed run does not repeat old games."""
-        self._steps = state["steps"]
-        self.reset()
-        self.resets.fill(True)
 
     def close(self) -> None:
         self._games.close()

@@ -12,7 +12,7 @@ from zoo_core.api import EnvRequest, Episode, InputError, RunError, Spaces, Vect
 from zoo_core.api.errors import import_extra
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.actions import ActionCodec
-from zoo_core.envs.batched.rows import step_arrays
+from zoo_core.envs.batched.native import NativeVectorEnv
 from zoo_core.envs.gymnasium_factory import GymnasiumFactory
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.preprocessors.basic import Unchanged
@@ -36,22 +36,16 @@ class EnvPoolFactory(GymnasiumFactory):
             return EnvPoolVectorEnv(request, twin, indices, seed)
 
 
-class EnvPoolVectorEnv(VectorEnv):
+class EnvPoolVectorEnv(NativeVectorEnv):
     def __init__(self, request: EnvRequest, twin: gymnasium.Env, indices: Sequence[int], seed: int) -> None:
         self._observation_codec = ObservationCodec(twin.observation_space)
         self._action_codec = ActionCodec(twin.action_space)
-        self.spaces = Spaces(self._observation_codec.layout, self._action_codec.layout)
-        self.copies = self.rows = len(indices)
-        self.masks = self.successor_masks = None
-        for name, array in step_arrays(self.spaces, self.rows).items():
-            setattr(self, name, array)
-        self._request, self._indices, self._seed = request, list(indices), seed
+        super().__init__(Spaces(self._observation_codec.layout, self._action_codec.layout), indices, seed)
+        self._request = request
         self._args = dict(request.args)
         if twin.spec is not None and twin.spec.max_episode_steps:
             self._args["max_episode_steps"] = twin.spec.max_episode_steps
         self._flat = isinstance(twin.observation_space, gymnasium.spaces.Box) and self.observations.ndim == 2
-        self._scores, self._lengths = np.zeros(self.rows), np.zeros(self.rows, np.int64)
-        self._steps = 0
         self._pool = self._new_pool()
         for role in ("observation", "action"):
             ours, theirs = getattr(twin, f"{role}_space"), getattr(self._pool, f"{role}_space")
@@ -63,9 +57,7 @@ class EnvPoolVectorEnv(VectorEnv):
         if missing := [key for key in self._request.info_keys if key not in info]:
             raise _refusal(f"report the info values {missing} of {self._request.env}", "Drop them from --log-info")
         self._write(self.observations, info["env_id"], observations)
-        for array in (self._scores, self._lengths, self.rewards, self.terminated, self.truncated, self.resets):
-            array.fill(0)
-        self.active.fill(True)
+        self._begin_episodes()
 
     def step(self, actions: np.ndarray) -> list[Episode]:
         decoded = self._action_codec.leaves[0].decode(actions)
@@ -82,19 +74,12 @@ class EnvPoolVectorEnv(VectorEnv):
             self._check_finite()
         return self._finish(info) if self.resets.any() else []
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"steps": self._steps}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A pool is seeded only when it is made, so a new one keeps a resumed run from repeating old episodes."""
-        self._steps = state["steps"]
-        self._pool.close()
-        self._pool = self._new_pool()
-        self.reset()
-        self.resets.fill(True)
-
     def close(self) -> None:
         self._pool.close()
+
+    def _reseed(self) -> None:
+        self._pool.close()
+        self._pool = self._new_pool()
 
     def _new_pool(self) -> Any:
         seeds = [derive_seed(self._seed, index, "envpool", self._steps) for index in self._indices]
@@ -119,15 +104,9 @@ class EnvPoolVectorEnv(VectorEnv):
         """EnvPool would reset on the next step and ignore that step's action, so reset now."""
         ended, places = np.flatnonzero(self.resets), np.argsort(info["env_id"])
         episodes = [
-            Episode(
-                row,
-                float(self._scores[row]),
-                int(self._lengths[row]),
-                {key: float(np.mean(info[key][places[row]])) for key in self._request.info_keys},
-            )
+            self._end_episode(row, {key: float(np.mean(info[key][places[row]])) for key in self._request.info_keys})
             for row in ended.tolist()
         ]
-        self._scores[ended] = self._lengths[ended] = 0
         observations, fresh = self._pool.reset(ended.astype(np.int32))
         self._write(self.observations, fresh["env_id"], observations)
         return episodes
