@@ -30,12 +30,15 @@ def test_a_worker_sees_the_latest_opponent_and_clocks_and_its_steps_are_counted(
 
     source = examine_env(RunSettings.parse({"env": "CartPole-v1"})).source
     clock, opponent = Clock(1, 9, None), torch.nn.Linear(1, 1)
-    with contextlib.closing(SyncingExecutor(ProcessExecutor(), LeagueState([clock], [opponent]))) as executor:
+    state = LeagueState([clock], [opponent])
+    with contextlib.closing(SyncingExecutor(ProcessExecutor(), state)) as executor:
         workers = executor.start([partial(Worker, MixedSource([source], [clock]), opponent)] * 2)
         opponent.weight.data.fill_(3)
         assert workers.map("work") == [(3, 0, [True])] * 2
+        assert clock.steps == 0  # between a trainer's steps
         opponent.weight.data.fill_(4)
-        assert workers.map("work") == [(4, 10, [False])] * 2  # neither has spent the budget alone
+        with state.stepping():
+            assert workers.map("work") == [(4, 10, [False])] * 2  # neither has spent the budget alone
     assert (clock.steps, clock.episodes, len(clock.finished)) == (20, 4, 4)
 
 
@@ -61,3 +64,10 @@ def test_a_league_with_workers_in_a_world_resumes_exactly(tmp_path, agents):
         zoo_core.resume(tmp_path, workers=1)
     zoo_core.resume(tmp_path)
     assert outcome(tmp_path) == expected
+
+
+@pytest.mark.slow
+def test_the_steps_of_asynchronous_workers_are_all_counted_across_checkpoints(tmp_path):
+    agents = [agent("a3c", ids="seeker_*"), {"policy": "random", "ids": "hider_0"}]
+    run = zoo_core.train(agents=agents, env=GUESSING, steps=200, workers=2, checkpoint_every=1, out=tmp_path, **QUIET)
+    assert run.env_steps == run.total_steps >= 200

@@ -47,9 +47,10 @@ def test_a_row_is_judged_once_it_has_had_all_its_lives(combine, fitness):
 def test_a_body_keeps_its_weights_for_life_and_the_ledger_stays_small():
     config = {"hidden": [], "least_rows": 4, "update_ticks": 1, "noise_size": 1000}
     world = {"population": 16, "size": 20, "food": 4, "ponds": 2, "hunger": 5}
-    plan = plan_run(RunSettings.parse({"algorithm": "online-es", "env": Foraging, "env_args": world, "config": config}))
-    with contextlib.closing(RunContext(plan.first_body)) as context:
-        trainer, updates = OnlineEvolution(plan.first_body.config, context), 0
+    settings = RunSettings.parse({"algorithm": "online-es", "env": Foraging, "env_args": world, "config": config})
+    plan = plan_run(settings).first_body
+    with contextlib.closing(RunContext(plan)) as context:
+        trainer, updates = OnlineEvolution(plan.config, context), 0
         for _ in range(300):
             weights, alive, mean = trainer.weights.copy(), trainer.ages > 0, trainer.network.vector()
             updates += trainer.step().updates

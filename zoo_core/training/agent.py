@@ -41,10 +41,10 @@ class LearningAgent:
         plays_itself = any(plan.source.plays_itself for plan in bodies.values())
         self._self_play = SelfPlay(self.plan) if plays_itself else None
         sources = [self._with_rival(plan.source) for plan in bodies.values()]
-        shared = LeagueState(list(clocks.values()), opponents) if clocks else None
-        envs: EnvSource = MixedSource(sources, shared.clocks) if shared else sources[0]
+        self._shared = LeagueState(list(clocks.values()), opponents)
+        envs: EnvSource = MixedSource(sources, self._shared.clocks) if clocks else sources[0]
         weights = read_policy(settings.init_from).weights if settings.init_from and fresh else None
-        self.context = RunContext(self.plan, weights, envs, shared)
+        self.context = RunContext(self.plan, weights, envs, self._shared if clocks else None)
         closing.callback(self.context.close)
         self._evaluators = {}
         for env, plan in bodies.items() if settings.eval_every else ():
@@ -82,7 +82,8 @@ class LearningAgent:
         for clock in clocks:
             clock.stopped = clock.spent
         before = sum(clock.steps for clock in clocks)
-        report = self._step_trainer(averages)
+        with self._shared.stepping():
+            report = self._step_trainer(averages)
         averages.add_episodes(report.episodes, "episode", "info")
         for env, clock in self.clocks.items():
             averages.add_episodes(clock.finished, "episode", "info", f"{self.name}/{env}")
@@ -117,6 +118,7 @@ class LearningAgent:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.context.steps, self._best_return = state["steps"], state["best_return"]
         self.trainer.load_state_dict(state["trainer"])
+        self._shared.waiting.clear()
         if self._self_play is not None:
             self._self_play.load_state_dict(state["self_play"])
 

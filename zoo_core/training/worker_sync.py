@@ -1,23 +1,45 @@
 """Keeps a league's workers in step with the driver: their environments hold copies of its clocks and opponents."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from zoo_core.api import Executor, Policy, Published, Workers
+from zoo_core.api import Episode, Executor, Policy, Published, Workers
 from zoo_core.envs.batched.mixed import Clock
 
+Counts = Sequence[tuple[int, int, list[Episode]]]
+"""For each clock, the steps and episodes that one call added, and the episodes that it finished."""
 
-@dataclass(frozen=True)
+
 class LeagueState:
     """What changes inside an agent's environments from outside."""
 
-    clocks: Sequence[Clock]
-    opponents: Sequence[Policy]
+    def __init__(self, clocks: Sequence[Clock], opponents: Sequence[Policy]) -> None:
+        self.clocks, self.opponents = clocks, opponents
+        self.waiting: list[Counts] = []
+        self._stepping = False
+
+    @contextlib.contextmanager
+    def stepping(self) -> Iterator[None]:
+        """Clocks move only during a trainer's step. Work that a checkpoint receives early waits for the next one."""
+        self._stepping = True
+        try:
+            self.count()
+            yield
+        finally:
+            self._stepping = False
+
+    def count(self, *received: Counts) -> None:
+        self.waiting += received
+        while self._stepping and self.waiting:
+            for clock, (steps, episodes, finished) in zip(self.clocks, self.waiting.pop(0), strict=True):
+                clock.steps += steps
+                clock.episodes += episodes
+                clock.finished += finished
 
 
 class SyncingExecutor(Executor):
@@ -53,10 +75,7 @@ class _SyncingWorkers(Workers):
 
     def receive(self, index: int | None = None) -> tuple[int, Any]:
         index, (result, counted) = self._inner.receive(index)
-        for clock, (steps, episodes, finished) in zip(self._state.clocks, counted, strict=True):
-            clock.steps += steps
-            clock.episodes += episodes
-            clock.finished += finished
+        self._state.count(counted)
         return index, result
 
     def close(self) -> None:
