@@ -93,7 +93,7 @@ def lstm() -> list[Call]:
 
 def bare_program(fast: Any, args: tuple[Any, ...]) -> Callable[[], Any]:
     if hasattr(fast, "compile"):
-        return fast.compile(*args).run
+        return fast.compile(*args).program.run
     # The first release has no such method. It keeps a trace with an ONNX Runtime program, or none if it runs eagerly.
     traces = [trace for found in fast._traces.values() for trace in found]
     return traces[0].program.run if traces else partial(fast._eager, *args)

@@ -1,7 +1,6 @@
 """The calling convention, which is the same traced and eager."""
 
 import copy
-import os
 import pickle
 import subprocess
 import sys
@@ -159,7 +158,7 @@ for step in range(20):
         loss = Accelerator().gradient(lambda x: (net(x).logsumexp(1) / x.std()).mean(), optimizer.parameters)
     loss(random.random((67, 5), np.float32))
     optimizer.step(0.01)
-print(loss.traced, hashlib.sha256(optimizer.parameters.values.numpy()).hexdigest())
+print(loss.traced and "onnxruntime" not in sys.modules, hashlib.sha256(optimizer.parameters.values.numpy()).hexdigest())
 """
 
 
@@ -167,22 +166,3 @@ def test_training_is_bit_identical_between_processes_however_often_it_is_traced(
     once, often = (subprocess.check_output([sys.executable, "-c", TRAIN, every], text=True) for every in ("99", "3"))
     assert once == often
     assert once.startswith("True")
-
-
-TELEMETRY = """
-import os, sys, numpy
-def watch(event, details):
-    if event == "import" and details[0] == "onnxruntime":
-        if os.environ["ORT_DISABLE_TELEMETRY"] != "1":
-            os._exit(1)  # At once, so that even a failing test sends nothing.
-        print("off")
-sys.addaudithook(watch)
-from zoo_core.accel import Accelerator
-Accelerator().function(lambda x: x + 1)(numpy.ones(2))
-"""
-
-
-def test_telemetry_is_off_before_onnx_runtime_loads(tmp_path):
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "0", "HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
-    assert subprocess.check_output([sys.executable, "-c", TELEMETRY], text=True, env=environment) == "off\n"
-    assert list(tmp_path.iterdir()) == []

@@ -6,184 +6,38 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch import distributions as D
 from torch import nn
 
+from eager_twin import compare
+from layer_cases import LAYERS, compare_layer
+from operator_cases import CASES, compare_case
 from zoo_core.accel import Accelerator, FlatParameters
-from zoo_core.accel.operators import RULES
+from zoo_core.accel.ir.operators import RULES
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+SIZES = st.sampled_from([1, 2, 3, 5, 8, 16, 17, 37])
+# Defined, or bounded, only for finite numbers.
+FINITE_ONLY = {"casts", "Categorical", "Categorical kl", "Normal", "Normal kl", "Bernoulli", "squashed"}
+# PyTorch's own answer there depends on an element's position, or on which library it calls.
+FINITE_ONLY |= {"gelu", "hardtanh", "relu6", "var_mean along", "std_mean along"}
 
 
-def positive(x):
-    return x.abs() + 0.5
-
-
-def rows(x):
-    return torch.arange(len(x))
-
-
-def masked(x, i):
-    return x.masked_fill((x < 0) & ~F.one_hot(i, x.shape[1]).bool(), -torch.inf)
-
-
-def assign(x, where, value):
-    x = x.clone()
-    x[where] = value
-    return x
-
-
-def change_a_view(x, y, i):
-    whole = x + y
-    first, turned = whole[:, :1], whole.t()
-    first.mul_(2).add_(1)
-    return whole + turned.t() * first
-
-
-def lstm_cell(x, y, i):
-    weight = x.t().matmul(y).repeat(4, 1) / 8
-    return torch.cat(torch.lstm_cell(x, (y, x), weight, weight.flip(0), x[0].repeat(4), y[0].repeat(4)), 1)
-
-
-def gru_cell(x, y, i):
-    weight = x.t().matmul(y).repeat(3, 1) / 8
-    return torch.gru_cell(x, y, weight, weight.flip(0), x[0].repeat(3), y[0].repeat(3))
-
-
-def of_x(function):
-    return lambda x, y, i: function(x)
-
-
-def of_both(function):
-    return lambda x, y, i: function(x, y)
-
-
-# x and y are float matrices of one shape, and i holds one column index for each of their rows.
-UNARY = "abs exp expm1 neg sign sgn floor ceil round erf sin cos atan sinh cosh asinh tanh sigmoid relu square"
-UNARY += " sum mean max min argmax argmin any all var std t clone zeros_like ones_like isnan isinf isfinite tril triu"
-ACTIVATIONS = "softplus elu selu celu gelu silu mish leaky_relu hardtanh relu6 logsigmoid softsign normalize"
-BINARY = "add sub mul minimum maximum logaddexp eq ne lt le gt ge logical_and logical_or logical_xor"
-BINARY += " clamp_min clamp_max rsub"
-ALONG = "sum mean amax amin max min argmax argmin any all var std var_mean std_mean logsumexp cumsum softmax"
-ALONG += " log_softmax unbind"
-CASES = {name: of_x(getattr(torch, name)) for name in UNARY.split()}
-CASES |= {name: of_x(getattr(F, name)) for name in ACTIVATIONS.split()}
-CASES |= {name: of_both(getattr(torch, name)) for name in BINARY.split()}
-for name in ("log", "log1p", "log2", "log10", "sqrt", "rsqrt", "reciprocal"):
-    CASES[name] = lambda x, y, i, name=name: getattr(torch, name)(positive(x))
-for name in ("asin", "acos", "atanh", "tan"):
-    CASES[name] = lambda x, y, i, name=name: getattr(torch, name)(x / 4)
-for name in ALONG.split():
-    CASES[f"{name} along"] = lambda x, y, i, name=name: [getattr(torch, name)(x, dim) for dim in (0, -1)]
-for name in ("mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy_with_logits"):
-    CASES[name] = lambda x, y, i, name=name: [getattr(F, name)(x, y, reduction=r) for r in ("none", "mean", "sum")]
-CASES |= {
-    "scalars": lambda x, y, i: (2 - x) * 3 / 2 + 1 - (-y) * 0.5 + 0 * x + 2 / positive(y),
-    "shortcuts": lambda x, y, i: (x[0] * torch.ones_like(y), x[0] + torch.zeros_like(y), -(-x), x / 1 - 0),  # noqa: B002
-    "alpha": lambda x, y, i: torch.add(x, y, alpha=2) * torch.sub(x, y[0], alpha=3),
-    "div": lambda x, y, i: (x / positive(y), i / 2, i // 2, -i // 2, -i % 3, x % 0.7, x.detach() // 0.7),
-    "div trunc": lambda x, y, i: (x.div(0.7, rounding_mode="trunc"), (-i).div(2, rounding_mode="trunc")),
-    "pow": lambda x, y, i: (x**2, x**3, x**4, 2**x, positive(x) ** y, positive(x) ** 0.5, positive(x) ** -1.5),
-    "clamp": lambda x, y, i: (x.clamp(-1, 0.5), x.clamp(max=1), x.clamp(y - 1, y + 1), i.clamp(1, 2)),
-    "clamp by scalars": lambda x, y, i: x.clamp(-positive(y[0, 0]), positive(y[0, 0])),
-    "fused": lambda x, y, i: (x.lerp(y, 0.3), x.addcmul(x, y, value=2), x.addcdiv(x, positive(y))),
-    "xlogy": lambda x, y, i: torch.xlogy(x, positive(y)),
-    "nan_to_num": lambda x, y, i: (x.detach() / y.detach()).nan_to_num(1, 2, 3),
-    "where": lambda x, y, i: (x.where(x > y, y), torch.where(x > 0, 2.0, 0.0), torch.where(x != y, x > 0, y > 0)),
-    "masks": lambda x, y, i: (((x > 0) & (y > 0)) | ~(x > y) ^ (y < 1), torch.logical_not(x), (x > 0).sum(0)),
-    "bits": lambda x, y, i: (i & 1, i | 2, i ^ 3, ~i),
-    "casts": lambda x, y, i: (
-        x.long(),
-        x.bool(),
-        (positive(x) * 60).to(torch.uint8) / 255,
-        i.int() * 2,
-        x.double() + y,
-    ),
-    "mixed comparisons": lambda x, y, i: (i > 0.5, i[:, None] <= x, (x > 0) == (y > 0), i.to(torch.uint8) > 1),
-    "gelu tanh": lambda x, y, i: F.gelu(x, approximate="tanh"),
-    "in place": lambda x, y, i: (F.elu(x + y, inplace=True), (x - y).relu_(), F.celu(x, 2.0), (x * y).unsqueeze_(0)),
-    "loss widths": lambda x, y, i: (F.huber_loss(x, y, delta=0.4), F.smooth_l1_loss(x, y, beta=0.4)),
-    "cross_entropy": lambda x, y, i: [F.cross_entropy(x, i, reduction=r) for r in ("none", "mean", "sum")],
-    "weighted nll": lambda x, y, i: F.nll_loss(x, i, positive(y[0]).detach(), ignore_index=1, reduction="sum"),
-    "soft cross_entropy": lambda x, y, i: F.cross_entropy(x, y.softmax(1)),
-    "kl_div": lambda x, y, i: F.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
-    "masked softmax": lambda x, y, i: (masked(x, i).softmax(1), masked(x, i).logsumexp(1)),
-    "masked log_softmax": lambda x, y, i: masked(x, i).log_softmax(1).gather(1, i[:, None]),
-    "keepdim": lambda x, y, i: (x.sum(0, True), x.max(1, True), x.var(1, correction=0, keepdim=True), x.mean((0, 1))),
-    "prod": lambda x, y, i: x.detach().prod(1),
-    "norm": lambda x, y, i: (x.norm(), x.norm(dim=1), x.norm(1, dim=0)),
-    "sort": lambda x, y, i: (x.sort(dim=1, stable=True), x.topk(1)[0].detach(), x.argsort(stable=True)),
-    "linear": lambda x, y, i: (F.linear(x, y, y[:, 0]).relu() @ y, F.linear(x, y).tanh(), F.linear(x[0], y)),
-    "linear 3d": lambda x, y, i: F.linear(torch.stack([x, y]), y, x[:, 0]),
-    "addmm": lambda x, y, i: torch.addmm(y[:, 0], x, y.t(), beta=2, alpha=3),
-    "vectors": lambda x, y, i: (x @ y[0], x[0] @ y[0], torch.outer(x[0], y[0])),
-    "bmm": lambda x, y, i: (x[:, :, None] @ y[:, None], torch.baddbmm(x[:, None], x[:, :, None], y[:, None])),
-    "einsum": lambda x, y, i: torch.einsum("ab,cb->ca", x, y),
-    "layer_norm": lambda x, y, i: (F.layer_norm(x, x.shape[1:], y[0], y[-1], 0.1), F.layer_norm(x, x.shape, eps=0.1)),
-    "batch_norm": lambda x, y, i: F.batch_norm(x.detach(), y[0].detach(), positive(y[-1]).detach()),
-    "lstm_cell": lstm_cell,
-    "gru_cell": gru_cell,
-    "views": lambda x, y, i: (x.t().reshape(-1), x[None].permute(2, 0, 1).squeeze(1), x[:1].expand(3, -1)[:, None]),
-    "alias": lambda x, y, i: x[...] + torch.from_numpy(np.arange(x.shape[1])),
-    "slices": lambda x, y, i: (x[1:], x[:, ::2], x[-1], x[:, 0], x[:0], x.flip(0, 1)),
-    "joins": lambda x, y, i: (torch.cat([x, y[:, :0], y], 1), torch.stack([x, y], -1), x.repeat(2, 1, 2)),
-    "splits": lambda x, y, i: (x.chunk(2, 1), x.split([1, len(x) - 1])[0]),
-    "pad": lambda x, y, i: F.pad(x, (1, 2, 0, 1), value=3.0),
-    "gather": lambda x, y, i: (x.gather(1, i[:, None]), x.index_select(1, i), x.take_along_dim(i[:, None], 1)),
-    "scatter": lambda x, y, i: (x.scatter(1, i[:, None], y[:, :1]), x.scatter_add(1, i[:, None], y[:, :1])),
-    "index_add": lambda x, y, i: x.t().index_add(0, i, y @ x.t()),
-    "one_hot": lambda x, y, i: F.one_hot(i, x.shape[1]) * x,
-    "embedding": lambda x, y, i: (F.embedding(i, x.t()), F.embedding(i[None], y.t(), padding_idx=0)),
-    "index": lambda x, y, i: (x[rows(x), i], x[:, i], x.t()[-1 - i], x[rows(x)[:, None], i], x[[0, 0]]),
-    "index apart": lambda x, y, i: torch.stack([x, y], 1)[rows(x), :, i],
-    "assign": lambda x, y, i: (assign(x, (rows(x), i), y[:, 0]), assign(x, x > y, 2.0), assign(x, 0, y[0])),
-    "fill": lambda x, y, i: (assign(x, (slice(None), 0), 1.0), (x * y).zero_() + x),
-    "change a view": change_a_view,
-    "literals": lambda x, y, i: x * torch.tensor(2.0) + torch.linspace(0, 1, x.shape[1]) + x.new_full((1,), 3),
-    "Categorical": lambda x, y, i: (D.Categorical(logits=x).log_prob(i), D.Categorical(logits=x).entropy()),
-    "Categorical kl": lambda x, y, i: D.kl_divergence(D.Categorical(logits=x), D.Categorical(probs=y.softmax(1))),
-    "Normal": lambda x, y, i: (D.Normal(x, positive(y)).log_prob(y), D.Normal(x, positive(y[0])).entropy()),
-    "Normal kl": lambda x, y, i: D.kl_divergence(D.Independent(D.Normal(x, 2.0), 1), D.Independent(D.Normal(y, 1), 1)),
-    "Bernoulli": lambda x, y, i: (D.Bernoulli(logits=x).log_prob((y > 0).float()), D.Bernoulli(logits=x).entropy()),
-    "squashed": lambda x, y, i: D.TransformedDistribution(D.Normal(x, 1), D.TanhTransform()).log_prob(y / 4),
-}
-
-
-def floats_in(tree):
-    if isinstance(tree, torch.Tensor):
-        return [tree] if tree.is_floating_point() else []
-    return [leaf for item in tree for leaf in floats_in(item)]
-
-
-def plain(tree):
-    return tree if isinstance(tree, torch.Tensor) else [plain(item) for item in tree]
-
-
-def compare(case, shape, seed):
-    x, y = nn.Parameter(torch.zeros(shape)), nn.Parameter(torch.zeros(shape))
-    flat = FlatParameters([x, y])
-
-    def loss(i):
-        results = case(x, y, i)
-        terms = [(each.flatten() * torch.linspace(1, 2, each.numel())).sum() for each in floats_in(results)]
-        return sum(terms, torch.zeros(())), plain(results)
-
-    fast, eager = (Accelerator(enabled).gradient(loss, flat) for enabled in (True, False))
-    random = np.random.default_rng(seed)
-    for ties in (False, False, True):  # The third call is not one that checks itself.
-        values = random.uniform(-3, 3, flat.values.shape)
-        flat.values.copy_(torch.tensor(values.round() if ties else values))
-        i = random.integers(shape[1], size=shape[0])
-        expected = eager(i)[1], flat.gradients.clone()
-        flat.gradients.fill_(7)
-        torch.testing.assert_close((fast(i)[1], flat.gradients), expected, rtol=1e-4, atol=1e-4, equal_nan=True)
-    assert fast.traced
-
-
-@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=3, deadline=None, derandomize=True, database=None)
-@given(shape=st.tuples(st.integers(1, 6), st.integers(1, 5)), seed=st.integers(0, 2**32))
-def test_operator_matches_eager(name, shape, seed):
-    compare(CASES[name], shape, seed)
+def test_operator_matches_eager(name):
+    compare_case(CASES[name], (5, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+@settings(max_examples=4)
+@given(shape=st.tuples(SIZES, SIZES), seed=st.integers(0, 2**32))
+def test_operator_matches_eager_at_any_size(name, shape, seed):
+    compare_case(CASES[name], shape, seed)
+
+
+@pytest.mark.parametrize("name", sorted(set(CASES) - FINITE_ONLY))
+def test_nan_and_infinity_go_where_pytorch_sends_them(name):
+    compare_case(CASES[name], (5, 3), draws=["special"] * 6)
 
 
 @pytest.mark.slow
@@ -192,11 +46,30 @@ def test_the_cases_use_every_rule(monkeypatch):
     for name, rule in RULES.items():
         monkeypatch.setitem(RULES, name, lambda *a, _name=name, _rule=rule, **k: used.add(_name) or _rule(*a, **k))
     for case in CASES.values():
-        compare(case, (4, 3), 0)
+        compare_case(case, (5, 3))
+    for layer in LAYERS.values():
+        compare_layer(*layer)
     assert set(RULES) - used == set()
 
 
-@pytest.mark.parametrize("function", [torch.sigmoid, F.softplus, F.logsigmoid, torch.expm1, torch.tanh, torch.exp])
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_empty_tensors(shape):
+    def case(x, y, i):
+        return x + y, x.sum(0), x.sum(1), x @ y.t(), x.t() @ y, x.softmax(1), torch.cat([x, y]), i * 2, x.mean()
+
+    compare(case, [shape, shape], arguments=lambda random: [random.random(2, np.float32)])
+
+
+@pytest.mark.parametrize("function", [torch.exp, torch.log, torch.tanh, torch.erf, torch.sigmoid, torch.log1p])
+def test_inline_functions_are_accurate_over_all_of_float32(function):
+    bits = np.arange(0, 2**32, 40_009, dtype=np.int64).astype(np.uint32)
+    x = np.concatenate([bits.view(np.float32), np.array([0, -0.0, np.inf, -np.inf, 88.7, 88.8, -103], np.float32)])
+    fast = Accelerator().function(function)
+    np.testing.assert_allclose(fast(x), function(torch.tensor(x).double()).float(), rtol=6e-7, atol=3e-39)
+    assert fast.batch_invariant
+
+
+@pytest.mark.parametrize("function", [F.softplus, F.logsigmoid, torch.expm1])
 def test_tails_keep_their_relative_accuracy(function):
     x = np.array([-np.inf, -80, -30, -10, -1e-3, -1e-9, 0, 1e-9, 1e-3, 10, 30, 80, np.inf, np.nan], np.float32)
     fast = Accelerator().function(function)
@@ -204,8 +77,61 @@ def test_tails_keep_their_relative_accuracy(function):
     assert fast.traced
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_numbers_are_read_from_a_row_of_bytes(dtype):
+    numbers = np.array([[1.5, -2e9, 3], [-4, 5e-3, 70_000]]).astype(dtype)
+    fast = Accelerator().function(lambda x: x[:, 8:].view(getattr(torch, dtype)))
+    np.testing.assert_array_equal(fast(numbers.view(np.uint8)), numbers[:, 8 // numbers.itemsize :], strict=True)
+    assert fast.batch_invariant
+
+
+def test_a_long_sum_does_not_drift():
+    x = np.full((300_000, 2), 0.1, np.float32)
+    total, columns = Accelerator().function(lambda x: (x.sum(), x.sum(0)))(x)
+    np.testing.assert_allclose([total, *columns], [60_000, 30_000, 30_000], rtol=2e-7)
+
+
 def test_an_infinite_gradient_stops_at_a_closed_relu():
     x = nn.Parameter(torch.tensor([-1.0, 4.0]))
     flat = FlatParameters([x])
     Accelerator().gradient(lambda: x.relu().sqrt().sum(), flat)()
     assert flat.gradients.tolist() == [0, 0.25]
+
+
+INDEXED = {
+    "gather": lambda x, i: x.gather(1, i[:, None]),
+    "index_select": lambda x, i: x.index_select(1, i),
+    "scatter": lambda x, i: x.scatter(1, i[:, None], 1.0),
+    "scatter_add": lambda x, i: x.scatter_add(1, i.expand(2, 2), x[:, :2]),
+    "one_hot": lambda x, i: F.one_hot(i, 3),
+    "embedding": lambda x, i: F.embedding(i, x.t()),
+    "cross_entropy": F.cross_entropy,
+    "index": lambda x, i: x[:, i],
+    "index_put": lambda x, i: x.t().index_put([i], torch.ones(2)),
+}
+
+
+@pytest.mark.parametrize("name", INDEXED)
+def test_an_index_out_of_range_raises_as_in_pytorch(name):
+    x, good = np.ones((2, 3), np.float32), np.array([0, 2])
+    fast, eager = (Accelerator(enabled).function(INDEXED[name]) for enabled in (True, False))
+    for wrong in (3, -4, 2**40, -(2**63), *([] if name in ("index", "index_put") else [-1])):
+        trace = fast.compile(x, good)
+        trace.inputs[1][1] = wrong
+        with pytest.raises(IndexError):
+            trace.program.run()
+        with pytest.raises((IndexError, RuntimeError)) as expected:
+            eager(x, np.array([0, wrong]))
+        with pytest.raises(expected.type):
+            fast(x, np.array([0, wrong]))
+    assert fast.batch_invariant
+
+
+def test_integer_division_never_traps():
+    fast = Accelerator().function(lambda x, y: (x // y, x % y))
+    assert [each.item() for each in fast(np.array([-7]), np.array([2]))] == [-4, 1]
+    with pytest.raises(RuntimeError, match="ZeroDivision"):
+        fast(np.array([1]), np.array([0]))
+    trace = fast.compile(np.array([-(2**63)]), np.array([-1]))
+    trace.program.run()
+    assert [each.item() for each in trace.results] == [-(2**63), 0]

@@ -11,7 +11,8 @@ from torch import nn
 from zoo_core.accel import Accelerator, FlatParameters
 from zoo_core.accel.capture import trace
 from zoo_core.accel.capture.traced import MAX_TRACES
-from zoo_core.accel.operators import RULES
+from zoo_core.accel.codegen.schedule import flattened
+from zoo_core.accel.ir.operators import RULES
 
 X = np.array([[1, -2], [3, 4]], np.float32)
 
@@ -119,14 +120,16 @@ def test_freezing_a_parameter_is_seen_at_once():
 @pytest.mark.parametrize(
     ("fn", "cause"),
     [
-        (torch.lgamma, "aten.lgamma"),
+        (lambda x: x.nonzero(), "depends on the data"),
+        (lambda x: torch.fft.fft(x).abs(), "complex"),
+        (lambda x: x.view(torch.int32), "another dtype"),
         (lambda x: x if x.sum() > 0 else -x, "reads a tensor's value"),
         (lambda x: x * x.max().item(), "reads a tensor's value"),
         (lambda x: x * x.tolist()[0][0], "tolist"),
         (lambda x: torch.tensor(x.numpy() * 2), "numpy"),
         (lambda x: torch.tensor(np.square(x).tolist()), "__array__"),
         (lambda x: torch.tensor([x[0, 0], x[1, 1]]), "torch.stack"),
-        (lambda x: x[x > 0], "mask"),
+        (lambda x: x[x > 0], "depends on the data"),
         (lambda x: F.one_hot(x.abs().long()), "num_classes"),
         (lambda x: x.bfloat16().float(), "BFloat16"),
     ],
@@ -141,29 +144,6 @@ def test_what_cannot_be_traced_runs_eagerly_with_one_warning(fn, cause, caplog):
     assert (logger, level) == ("zoo", logging.WARNING)
     assert cause in message
     assert "\n" not in message
-
-
-@pytest.mark.parametrize(("make", "cause"), [(nn.Dropout, "random"), (lambda: nn.BatchNorm1d(2), "in place")])
-def test_random_numbers_and_state_advance_once_a_call(make, cause, caplog):
-    def run(enabled):
-        torch.manual_seed(0)
-        module = make()
-        fast = Accelerator(enabled).function(module)
-        return [fast(X) for _ in range(3)], dict(module.state_dict()), torch.get_rng_state()
-
-    torch.testing.assert_close(run(True), run(False), rtol=0, atol=0)
-    assert cause in caplog.text
-
-
-@pytest.mark.parametrize("layer", [nn.Conv1d(2, 2, 1), nn.LSTM(2, 2)])
-def test_convolutions_and_sequences_are_eager_without_a_warning(layer, caplog):
-    def fn(x):
-        return layer(x[: int(x[0, 0]) + 1])[0]
-
-    fast = Accelerator().function(fn)
-    assert_eager_result(fast, fn)
-    assert not fast.traced
-    assert not caplog.records
 
 
 def test_the_number_of_traces_is_bounded(caplog):
@@ -201,16 +181,15 @@ def test_rounding_at_a_boundary_is_no_alarm(monkeypatch):
     assert fast.traced
 
 
-def test_a_network_costs_one_node_a_layer_and_others_get_no_gradient_work():
-    actor, critic = (nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 2)) for _ in range(2))
+def test_a_layer_is_one_kernel_and_other_networks_get_no_gradient_work():
+    actor, critic = (nn.Sequential(nn.Linear(2, 16), nn.ReLU(), nn.Linear(16, 2)) for _ in range(2))
 
-    def nodes(fast):
-        fast(X)
-        ((only,),) = fast._traces.values()
-        return only.program.nodes
+    def kernels(fast):
+        steps = flattened(fast.compile(np.ones((32, 2), np.float32)).program.steps)
+        return [type(step.kernel).__name__ for step in steps]
 
-    assert nodes(Accelerator().function(actor)) == ["FusedGemm", "Gemm"]
+    # The rest lay the weights out for the product.
+    assert kernels(Accelerator().function(actor[:2])) == ["Map", "Product"]
     loss = Accelerator().gradient(lambda x: critic(actor(x)).sum(), FlatParameters(actor.parameters()))
     # Four forward, three back through the layers, and two for the actor's weights.
-    assert sum("Gemm" in node for node in nodes(loss)) == 9
-    assert "Transpose" not in nodes(loss)
+    assert kernels(loss).count("Product") == 9

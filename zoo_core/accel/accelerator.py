@@ -32,6 +32,6 @@ class Accelerator:
         eager = EagerFunction(fn, flat, self.device)
         if not self.enabled or torch.device(self.device).type != "cpu":
             return eager
-        from zoo_core.accel.capture.traced import TracedFunction  # The eager path never loads ONNX Runtime.
+        from zoo_core.accel.capture.traced import TracedFunction  # The eager path never loads the compiler.
 
         return TracedFunction(eager)

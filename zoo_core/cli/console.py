@@ -16,7 +16,7 @@ import typer
 from zoo_core.api import InputError, ZooError
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks, and what the fast path compiled.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the local code that a saved file names.")]
 
 

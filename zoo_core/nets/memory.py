@@ -1,10 +1,10 @@
 """An LSTM whose state is one tensor, for single steps and for sequences with episode ends inside."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from zoo_core.accel.sequences import unroll
 from zoo_core.api import require_memory
 
 
@@ -28,29 +28,5 @@ class Memory(nn.Module):
         return hidden, torch.cat([hidden, cell], 1)
 
     def unroll(self, inputs: Tensor, state: Tensor, resets: Tensor) -> Tensor:
-        """Outputs for [steps * rows, n] inputs, step-major, from `state`. `resets[t]` clears the state after step t.
-
-        Rows are cut into episodes and run as one padded batch, which is several times faster than a loop over steps.
-        """
-        rows = resets.shape[1]
-        place, length, count = _cut_into_episodes(resets.numpy(force=True))
-        if count == rows:
-            padded = inputs
-        else:
-            index = torch.from_numpy(place).to(inputs.device)
-            padded = inputs.new_zeros(length * count, inputs.shape[1]).index_copy(0, index, inputs)
-            state = torch.cat([state, state.new_zeros(count - rows, self.state_size)])
-        hidden, cell = (half.contiguous() for half in state.unsqueeze(0).chunk(2, 2))
-        outputs = self.lstm(padded.reshape(length, count, -1), (hidden, cell))[0].flatten(0, 1)
-        return outputs if count == rows else outputs.index_select(0, index)
-
-
-def _cut_into_episodes(resets: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """Each step's place in a padded [length, count] batch whose first columns carry on the given rows."""
-    steps, rows = resets.shape
-    starts = np.concatenate([np.ones((1, rows), bool), resets[:-1]])
-    column = np.maximum.accumulate(np.where(starts, starts.cumsum().reshape(steps, rows) - 1, 0))
-    time = np.arange(steps)[:, None]
-    offset = time - np.maximum.accumulate(np.where(starts, time, 0))
-    count = int(starts.sum())
-    return (offset * count + column).ravel(), int(offset.max()) + 1, count
+        """Outputs for [steps * rows, n] inputs, step-major, from `state`. `resets[t]` clears the state after step t."""
+        return unroll(self.lstm, inputs, state.chunk(2, 1), resets)

@@ -39,7 +39,7 @@ class RunSettings(Config):
     worker_restarts: int = Field(3, ge=0, description="How often lost workers are replaced before the run fails.")
     threads: PositiveInt | None = Field(None, le=1024, description="Unset, one for small networks and more for wide.")
     device: str = Field("cpu", description="Where networks run: cpu, cuda or cuda:N.")
-    accel: bool = Field(True, description="Run traced functions on ONNX Runtime.")
+    accel: bool = Field(True, description="Compile the networks' functions to machine code.")
     eval_every: int | None = Field(None, ge=0, description="Steps between evaluations; 0 for none at all.")
     eval_episodes: PositiveInt | None = Field(None, le=100_000, description="Episodes in an evaluation; by default 10.")
     eval_max_steps: PositiveInt | None = Field(None, description="Cap on an evaluation episode; by default 10,000.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-_VERSIONED = ("zoo-core", "torch", "numpy", "gymnasium", "onnxruntime")
+_VERSIONED = ("zoo-core", "torch", "numpy", "gymnasium", "llvmlite")
 
 
 def versions() -> dict[str, str]:

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from zoo_core.accel.capture.lowering import Lowering
-from zoo_core.accel.capture.recording import Recording, Untraceable, tensors_in
+from zoo_core.accel.capture.operators import Operator, Untraceable, tensors_in
+from zoo_core.accel.capture.recording import Recording
+from zoo_core.accel.capture.state import Snapshot
+from zoo_core.accel.codegen.program import Program, aligned_empty
 from zoo_core.accel.eager import EagerFunction, to_numpy
-from zoo_core.accel.runtime import Program, aligned_empty
 
 _TOLERANCE = 1e-4
 
@@ -30,19 +32,21 @@ def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
     lowering = Lowering(inputs)
     for array, tensor in zip(lowering.inputs, inputs, strict=True):
         array[...] = to_numpy(tensor)
-    Recording(inputs, lowering.execute).run(eager, args)
+    recording = Recording(inputs, lowering.execute)
+    recording.run(eager, args)
     outputs = [(value, aligned_empty(value.shape, value.dtype)) for value in lowering.results]
-    if computed := [(value, array) for value, array in outputs if array.size]:
-        Program(computed).run()
+    before = Snapshot(*recording.changed.values())
+    Program(outputs, lowering.effects).run()
+    before.restore()
     traced = (array for _, array in outputs)
 
-    def execute(op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    def execute(op: Operator, args: tuple, kwargs: dict[str, Any]) -> Any:
         scale = max((_magnitude(to_numpy(each)) for each in tensors_in(args)), default=0.0)
-        result = op(*args, **kwargs)
-        for index, tensor in enumerate(tensors_in(result)):
+        result = op.call(*args, **kwargs)
+        for index, tensor in enumerate(op.products(result, args, kwargs)):
             found, expected = next(traced), to_numpy(tensor)
-            if not _unspecified(op.overloadpacket.__name__, index) and not close(found, expected, scale):
-                raise Untraceable(f"gives another result when traced, starting at the operator {op}")
+            if not _unspecified(op.name, index) and not close(found, expected, scale):
+                raise Untraceable(f"gives another result when traced, starting at the operator {op.name}")
             if not op.is_view:
                 expected[...] = found
         return result

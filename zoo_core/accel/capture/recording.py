@@ -1,74 +1,62 @@
 """Watches the operators that PyTorch executes, forward and backward, and stops at what a trace cannot hold."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from zoo_core.accel import sequences
+from zoo_core.accel.capture import recurrent
+from zoo_core.accel.capture.operators import Operator, Untraceable, tensors_in
+from zoo_core.accel.capture.state import Mutable, Snapshot
 from zoo_core.accel.capture.structure import flatten
-from zoo_core.accel.eager import EagerFunction, Outcome
+from zoo_core.accel.eager import EagerFunction, Outcome, to_numpy
+from zoo_core.accel.ir.layout import Layout
+from zoo_core.accel.ir.operators.recurrent import CELLS
+from zoo_core.accel.torch_internals import OperatorMode
 
-_FASTER_IN_PYTORCH = {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}
-_FASTER_IN_PYTORCH |= {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _ESCAPES = ("numpy", "tolist", "__array__", "__dlpack__")
 READS_A_TENSOR = "reads a tensor's value in Python ({}), which a trace would freeze; use torch.where for branches"
-
-
-class Untraceable(BaseException):
-    """Abandons a recording. Not an Exception, so that the function being recorded cannot swallow it."""
 
 
 class Place(NamedTuple):
     """Where a tensor's elements lie. Autograd makes new Python objects for one tensor, so this is its identity."""
 
     storage: int
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    layout: Layout
     dtype: torch.dtype
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Place":
         storage = tensor.untyped_storage().data_ptr()
-        return cls(storage, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride(), tensor.dtype)
-
-    def positions(self) -> np.ndarray:
-        """The index in the storage of every element."""
-        positions = np.array(self.offset)
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            positions = positions[..., None] + np.arange(size) * stride
-        return positions
+        return cls(storage, Layout(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())), tensor.dtype)
 
 
-def tensors_in(tree: Any) -> Iterator[Tensor]:
-    if isinstance(tree, Tensor):
-        yield tree
-    elif isinstance(tree, tuple | list):
-        for item in tree:
-            yield from tensors_in(item)
-
-
-def is_literal(name: str, args: tuple) -> bool:
+def is_literal(op: Operator, args: tuple) -> bool:
     """Whether the operator brings in `torch.tensor(numbers)`. It also brings in NumPy memory, which can change."""
-    return name == "lift_fresh" and args[0].untyped_storage().resizable()
+    return op.name == "lift_fresh" and args[0].untyped_storage().resizable()
 
 
 class Recording:
     """One eager call. Two calls with equal `steps` and equal `outside` tensors compute the same function.
 
     `execute(op, args, kwargs)` runs each operator, so that the caller can translate or check it on the way.
+    What the call does to outside tensors and generators is undone at its end.
     """
 
-    def __init__(self, inputs: list[Tensor], execute: Callable[[Any, tuple, dict], Any] | None = None) -> None:
+    def __init__(self, inputs: list[Tensor], execute: Callable[[Operator, tuple, dict], Any] | None = None) -> None:
         self.inputs = inputs
         self.steps: list[Hashable] = []
         self.outside: list[Tensor] = []
+        self.changed: dict[Hashable, Mutable] = {}
+        self.written: list[np.ndarray] = []
+        """What the call left in each tensor of `changed`."""
         self.busy = False
-        self._execute = execute or (lambda op, args, kwargs: op(*args, **kwargs))
+        self._undo: list[Snapshot] = []
+        self._execute = execute or (lambda op, args, kwargs: op.call(*args, **kwargs))
         self._slots: dict[Place, int] = {}
         # Nothing is freed until the end, so no address comes to mean two tensors.
         self._alive: list[Tensor] = []
@@ -76,29 +64,60 @@ class Recording:
         self._own = {place.storage for place in self._slots}
 
     def run(self, eager: EagerFunction, args: tuple[Any, ...]) -> Outcome:
-        with _FunctionWatcher(self), _OperatorWatcher(self):
-            outcome = eager.evaluate(args, self.inputs)
-        leaves: list[Any] = []
-        self.steps += [flatten(outcome.result, leaves), self._describe(leaves), self._describe(outcome.gradients)]
-        return outcome
+        try:
+            with _FunctionWatcher(self), OperatorMode(self._dispatch):
+                outcome = eager.evaluate(args, self.inputs)
+            leaves: list[Any] = []
+            self.steps += [flatten(outcome.result, leaves), self._describe(leaves), self._describe(outcome.gradients)]
+            self.written = [to_numpy(each).copy() for each in self.changed.values() if isinstance(each, Tensor)]
+            return outcome
+        finally:
+            while self._undo:
+                self._undo.pop().restore()
 
-    def step(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        name = op.overloadpacket.__name__
-        if name == "_efficientzerotensor":  # It has no memory, so it has no Place.
-            return self.step(torch.ops.aten.zeros.default, args, kwargs)
-        if torch.Tag.nondeterministic_seeded in op.tags:
-            raise Untraceable(f"draws random numbers ({name}); draw them outside and pass them in")
-        if literal := is_literal(name, args):
+    def step(self, op: Operator, args: tuple, kwargs: dict[str, Any]) -> Any:
+        self.busy = True
+        try:
+            return self._step(op, args, kwargs)
+        finally:
+            self.busy = False
+
+    def _dispatch(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if self.busy:
+            return op(*args, **kwargs)
+        if op.overloadpacket.__name__ == "_efficientzerotensor":  # It has no memory, so it has no Place.
+            op = torch.ops.aten.zeros.default
+        return self.step(Operator.of(op), args, kwargs)
+
+    def _step(self, op: Operator, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if literal := is_literal(op, args):
             self.steps.append((args[0].shape, args[0].clone().numpy(force=True).tobytes()))
         else:
-            self.steps.append((op, self._describe(args), self._describe(list(kwargs.items()))))
-        if _changes_state(op, name, args, self._own):
-            raise Untraceable(f"changes a tensor outside itself in place ({name}); make that change outside")
-        given = set() if literal else {Place.of(each).storage for each in tensors_in(args)}
+            self.steps.append((op.call, self._describe(args), self._describe(list(kwargs.items()))))
+        for tensor in op.written(args, kwargs):
+            if tensor.numel() and (place := Place.of(tensor)).storage not in self._own:
+                self._will_change(place, tensor)
+        if op.is_random:
+            given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)]
+            generator = given[0] if given else torch.default_generator
+            self._will_change(id(generator), generator)
+        if op.name in ("set_", "resize_", "resize_as_") or (
+            op.is_view and op.name.endswith("_") and self._is_outside(args[0])
+        ):
+            raise Untraceable(f"changes a tensor's shape or memory ({op.name}); make that change outside")
+        storages = set() if literal else {Place.of(each).storage for each in tensors_in([args, kwargs])}
         result = self._execute(op, args, kwargs)
-        self._own |= {Place.of(each).storage for each in tensors_in(result)} - given
+        self._own |= {Place.of(each).storage for each in tensors_in(result)} - storages
         self._remember(result)
         return result
+
+    def _is_outside(self, tensor: Tensor) -> bool:
+        return any(tensor is each for each in self.outside)
+
+    def _will_change(self, key: Hashable, item: Mutable) -> None:
+        if key not in self.changed:
+            self.changed[key] = item
+            self._undo.append(Snapshot(item))
 
     def _remember(self, tree: Any) -> None:
         for tensor in tensors_in(tree):
@@ -110,6 +129,8 @@ class Recording:
             return tuple(map(self._describe, item))
         if isinstance(item, np.ndarray | np.generic):
             return item.tobytes()
+        if isinstance(item, torch.Generator):
+            return "a generator"
         if not isinstance(item, Tensor):
             return repr(item)  # As text, NaN equals itself.
         if not item.numel():
@@ -120,47 +141,11 @@ class Recording:
                 raise Untraceable("reinterprets a tensor's memory")
             self.outside.append(item)
             self._remember(item)
-        return self._slots[place], place.shape, place.dtype
-
-
-def _changes_state(op: Any, name: str, args: tuple, own: set[int]) -> bool:
-    if name == "native_batch_norm":  # Its schema does not admit that it updates the running statistics.
-        return bool(args[5] and args[3] is not None)
-    return op._schema.is_mutable and any(
-        each.numel() and Place.of(each).storage not in own for each in tensors_in(args[0])
-    )
-
-
-class HeavyLayerWatcher(TorchFunctionMode):
-    """Notes a convolution or a recurrent sequence. A function with one is eager by design, whatever else it does."""
-
-    found = ""
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if getattr(func, "__name__", "") in _FASTER_IN_PYTORCH:
-            self.found = func.__name__
-        return func(*args, **(kwargs or {}))
-
-
-class _OperatorWatcher(TorchDispatchMode):
-    def __init__(self, recording: Recording) -> None:
-        super().__init__()
-        self._recording = recording
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise the first operator imports torch._dynamo, which takes seconds.
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        self._recording.busy = True
-        try:
-            return self._recording.step(op, args, kwargs or {})
-        finally:
-            self._recording.busy = False
+        return self._slots[place], place.layout.shape, place.dtype
 
 
 class _FunctionWatcher(TorchFunctionMode):
-    """Sees the calls that reach a tensor's memory without an operator, and those to stop at before they start."""
+    """Sees the calls that reach a tensor's memory without an operator, and those that are recorded in another form."""
 
     def __init__(self, recording: Recording) -> None:
         super().__init__()
@@ -171,8 +156,10 @@ class _FunctionWatcher(TorchFunctionMode):
         if self._recording.busy:
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        if name in _FASTER_IN_PYTORCH:
-            raise Untraceable(f"contains {name}, which is faster in PyTorch")
+        if func is sequences.unroll:
+            return recurrent.unroll(self._recording.step, *args)
+        if name in CELLS and func is getattr(torch, name) and not kwargs:
+            return recurrent.layers(self._recording.step, func, *args)
         if name in _ESCAPES:
             raise Untraceable(READS_A_TENSOR.format(f".{name}()"))
         if name == "__set__" and func == Tensor.data.__set__:  # type: ignore[attr-defined]

@@ -1,25 +1,35 @@
 """A function traced for one signature: its program, its buffers, and what must stay true for it to be right."""
 
+import time
+from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from zoo_core.accel.capture.checking import check_each_operator, close
 from zoo_core.accel.capture.lowering import Lowering
-from zoo_core.accel.capture.recording import Recording, Untraceable
+from zoo_core.accel.capture.operators import Untraceable
+from zoo_core.accel.capture.recording import Place, Recording
 from zoo_core.accel.capture.shortcut import Shortcut, shortcut
+from zoo_core.accel.capture.state import Snapshot
 from zoo_core.accel.capture.structure import copier, flatten
+from zoo_core.accel.codegen.program import Program, aligned_empty
 from zoo_core.accel.eager import EagerFunction, Outcome, to_numpy
-from zoo_core.accel.graph import Value
 from zoo_core.accel.guards import Guard
-from zoo_core.accel.runtime import Program, aligned_empty
+from zoo_core.accel.ir.graph import Value
 
 
 class Trace:
-    """Records `eager` on `args`, or raises Untraceable."""
+    """Records `eager` on `args` and compiles it, or raises Untraceable.
+
+    `program` reads the arrays `inputs` and writes `results`, one for each array among the arguments and the results.
+    """
 
     def __init__(self, eager: EagerFunction, args: tuple[Any, ...]) -> None:
+        started = time.perf_counter()
         self._eager = eager
         inputs = eager.tensors(args)
         lowering = Lowering(inputs)
@@ -27,60 +37,91 @@ class Trace:
         outcome = recording.run(eager, args)
         self._steps = recording.steps
         self._outside = [to_numpy(tensor) for tensor in recording.outside]
-        self._inputs = lowering.inputs
+        self._changed = list(recording.changed.values())
         self._build = copier(outcome.result)
 
-        results = _with_buffers([lowering.value(leaf) for leaf in _leaves(outcome.result)])
-        assertions = _with_buffers(list(dict.fromkeys(lowering.assertions)))
-        self._results = [array for _, array in results]
-        self._assertions = [array for _, array in assertions]
-        outputs = [*results, *assertions, *self._gradient_outputs(lowering, outcome)]
-        outputs = [(value, array) for value, array in outputs if array.size]
-        self.program = Program(outputs) if outputs else None
+        values = [lowering.value(leaf) for leaf in _leaves(outcome.result)]
+        self.inputs, self.results = lowering.inputs, [aligned_empty(each.shape, each.dtype) for each in values]
+        outputs = [*zip(values, self.results, strict=True), *self._gradient_outputs(lowering, outcome)]
+        outputs += [(lowering.value(each), to_numpy(each)) for each in self._written(recording)]
+        self.program = Program(outputs, lowering.effects, torch.get_num_threads())
         self.guard = Guard(recording.outside, eager.flat)
         self.calls = 1
+        self._seconds = time.perf_counter() - started
+
+    def fill(self, arrays: Any) -> None:
+        for buffer, array in zip(self.inputs, arrays):  # noqa: B905 (the signature fixes the length)
+            buffer[...] = array
 
     def run(self, arrays: Any) -> Any:
         """The traced result. Raises if an index is out of range or an assertion of torch.distributions fails."""
-        for buffer, array in zip(self._inputs, arrays):  # noqa: B905 (the signature fixes the length)
-            buffer[...] = array
+        self.fill(arrays)
         return self._finish()
+
+    def run_checked(self, args: tuple[Any, ...], arrays: Any) -> Any:
+        """Like `run`, but unless eager PyTorch agrees, it raises and leaves tensors and generators as they were."""
+        before = Snapshot(*self._changed)
+        try:
+            result = self.run(arrays)
+            after = Snapshot(*self._changed)
+            written = [to_numpy(each).copy() for each in self._changed if isinstance(each, Tensor)]
+        finally:
+            before.restore()
+        self._check(args, written)
+        after.restore()
+        return result
 
     def shortcut(self, args: tuple[Any, ...]) -> Shortcut:
         """Runs later calls like this one, as long as the guard holds."""
-        return shortcut(args, self._inputs, self.guard.holds, self._finish)
+        return shortcut(args, self.inputs, self.guard.holds, self._finish)
+
+    def report(self) -> str:
+        """What was compiled, what went to PyTorch and why, and how long it took."""
+        module, shapes = self.program.module, ", ".join(str(list(each.shape)) for each in self.inputs)
+        text = f"was compiled for ({shapes}) in {self._seconds:.2f} s: {len(self._steps)} operators became "
+        text += f"{len(module.kernels)} kernels on {module.threads} thread{'s' * (module.threads > 1)}."
+        for (name, reason), count in Counter((call.name, call.reason) for call in self.program.pytorch_calls).items():
+            text += f" {name}{f' ({count} times)' * (count > 1)} is called in PyTorch, as {reason}."
+        return text
 
     def _finish(self) -> Any:
-        if self.program:
-            self.program.run()
-        if self._assertions and not all(self._assertions):
-            raise ValueError("an argument check failed")
-        return self._build(self._results)
+        self.program.run()
+        return self._build(self.results)
 
-    def check(self, args: tuple[Any, ...]) -> None:
-        """Raise Untraceable unless eager PyTorch agrees with the run just made on `args`."""
+    def _check(self, args: tuple[Any, ...], written: list[np.ndarray]) -> None:
         recording = Recording(self._eager.tensors(args))
         outcome = recording.run(self._eager, args)
         # Comparing the operators themselves catches a change too small to tell from rounding.
         if recording.steps != self._steps:
             raise Untraceable("depends on a Python value that has changed; pass it in, as in np.float32(value)")
         for bound, tensor in zip(self._outside, recording.outside, strict=True):
-            if bound.tobytes() != to_numpy(tensor).tobytes():
+            if bound.ctypes.data != tensor.data_ptr() and bound.tobytes() != to_numpy(tensor).tobytes():
                 raise Untraceable("reads a tensor or an array that has been replaced; update it in place")
-        pairs = list(zip(self._results, _leaves(outcome.result), strict=True))
+        pairs = [
+            *zip(self.results, _leaves(outcome.result), strict=True),
+            *zip(written, recording.written, strict=True),
+        ]
         if self._eager.flat:
             pairs += zip(map(to_numpy, self._eager.flat.gradient_views), outcome.gradients, strict=True)
         if not all(close(found, to_numpy(expected)) for found, expected in pairs if expected is not None):
             check_each_operator(self._eager, args)
+
+    def _written(self, recording: Recording) -> list[Tensor]:
+        written = [each for each in self._changed if isinstance(each, Tensor)]
+        for tensor in written:
+            overlaps = partial(np.may_share_memory, to_numpy(tensor))
+            storages = {Place.of(each).storage for each in recording.outside if overlaps(to_numpy(each))}
+            if len(storages) > 1:  # Views are known by their storage, and each `from_numpy` makes another.
+                raise Untraceable("changes a NumPy array that it reads through another view; make that change outside")
+        return written
 
     def _gradient_outputs(self, lowering: Lowering, outcome: Outcome) -> list[tuple[Value, np.ndarray]]:
         outputs = []
         views: list[Tensor] = self._eager.flat.gradient_views if self._eager.flat else []
         for view, gradient in zip(views, outcome.gradients, strict=True):
             value = lowering.value(np.zeros(view.shape, np.float32) if gradient is None else gradient)
-            in_memory_order = sorted(range(view.ndim), key=view.stride().__getitem__, reverse=True)
-            value, array = value.permute(in_memory_order), to_numpy(view).transpose(in_memory_order)
-            outputs.append((value, array))
+            order = Place.of(view).layout.memory_order()
+            outputs.append((value.permute(order), to_numpy(view).transpose(order)))
         return outputs
 
 
@@ -88,7 +129,3 @@ def _leaves(tree: Any) -> list[Any]:
     leaves: list[Any] = []
     flatten(tree, leaves)
     return leaves
-
-
-def _with_buffers(values: list[Value]) -> list[tuple[Value, np.ndarray]]:
-    return [(value, aligned_empty(value.shape, value.dtype)) for value in values]

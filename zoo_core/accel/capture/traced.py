@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from zoo_core.accel.capture.recording import HeavyLayerWatcher, Untraceable
+from zoo_core.accel.capture.operators import Untraceable
 from zoo_core.accel.capture.structure import flatten
 from zoo_core.accel.capture.trace import Trace
 from zoo_core.accel.eager import EagerFunction, to_numpy
@@ -43,11 +43,26 @@ class TracedFunction:
         """Whether there have been calls, and all of them ran traced."""
         return bool(self._traces) and not self._refused and not self._warned
 
-    def guard_for(self, *args: Any) -> Callable[[], bool] | None:
-        """The test of the trace that would take these arguments now, or None if there is no such trace.
+    @property
+    def batch_invariant(self) -> bool:
+        """Whether all calls so far ran in generated code alone, which rounds a row alike in any batch."""
+        return self.traced and all(each.program.batch_invariant for each in chain.from_iterable(self._traces.values()))
 
-        A loop that calls the trace's code directly keeps the test, and makes it before each stretch of calls.
+    def compile(self, *args: Any) -> Trace | None:
+        """The trace that takes these arguments, with them in its inputs, or None if the function cannot be traced.
+
+        If there is none yet, this calls the function. Whoever runs the trace's program directly must first test
+        `trace.guard.holds()`, before each stretch of calls.
         """
+        signature, arrays = _signature(args)
+        if self._find(signature) is None:
+            self(*args)
+        if trace := self._find(signature):
+            trace.fill(arrays)
+        return trace
+
+    def guard_for(self, *args: Any) -> Callable[[], bool] | None:
+        """The test of the trace that would take these arguments now, or None if there is no such trace."""
         trace = self._find(_signature(args)[0])
         return trace.guard.holds if trace else None
 
@@ -78,7 +93,7 @@ class TracedFunction:
             return self._eager(*args)
         # The body may run again only once this call has shown that doing so changes nothing in Python.
         # If the function itself is at fault, this raises, and nothing is held against the next call.
-        with HeavyLayerWatcher() as watcher, Probe(self._eager.fn) as probe:
+        with Probe(self._eager.fn) as probe:
             result = self._eager(*args)
         if probe.only_cached:  # The first answer must come from the trace too, or a resumed run would round otherwise.
             probe.swap_torch_state()
@@ -100,22 +115,20 @@ class TracedFunction:
             else:
                 self._attempts += 1
                 self._traces.setdefault(signature, []).insert(0, trace)
+                _log.debug("%s %s", self._name, trace.report())
                 return self._run(trace, args, arrays, check=True)
         self._attempts += 1
         self._refused.add(signature)
-        if watcher.found:
-            _log.debug("%s runs in plain PyTorch, where %s is faster.", self._name, watcher.found)
-        else:
-            self._warn(reason)
+        self._warn(reason)
         return result
 
     def _run(self, trace: Trace, args: tuple[Any, ...], arrays: list[Any], check: bool) -> Any:
         try:
-            result = trace.run(arrays)
-            if check:
-                trace.check(args)
-                if trace.calls >= _CALLS_FOR_A_SHORTCUT:
-                    self.__call__ = trace.shortcut(args)(trace, self._call_any)
+            if not check:
+                return trace.run(arrays)
+            result = trace.run_checked(args, arrays)
+            if trace.calls >= _CALLS_FOR_A_SHORTCUT:
+                self.__call__ = trace.shortcut(args)(trace, self._call_any)
             return result
         except (Untraceable, Exception) as error:
             reason = _reason(error)

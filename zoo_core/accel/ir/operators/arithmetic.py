@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.accel.graph import BOOL, FLOAT, INT, Value
-from zoo_core.accel.operators.table import RULES, Out, promoting, rule
+from zoo_core.accel.ir.graph import BOOL, FLOAT, INT, Value
+from zoo_core.accel.ir.operators.table import RULES, Out, promoting, rule
 
 
 def log1p(x: Value) -> Value:
@@ -23,8 +23,6 @@ def expm1(x: Value) -> Value:
 
 
 def clamp(x: Value, min: Any = None, max: Any = None) -> Value:
-    if min is not None and max is not None and not (x.like(min).ndim or x.like(max).ndim):
-        return x.node("Clip", x.like(min), x.like(max), shape=x.shape)
     x = x if min is None else x.map("Max", min)
     return x if max is None else x.map("Min", max)
 
@@ -34,18 +32,37 @@ def _logaddexp(x: Value, y: Value) -> Value:
     return x.map("Max", y) + log1p(gap.map("Exp"))
 
 
+def sign(x: Value) -> Value:
+    return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+def _falls_short(x: Value, y: Any) -> Value:
+    """Whether a quotient that was rounded towards zero lies above the one rounded down."""
+    rest = x.map("Rem", y)
+    return ~rest.map("Equal", 0) * (rest < 0).map("Xor", x.like(y) < 0)
+
+
 def _remainder(x: Value, y: Any) -> Value:
-    if x.dtype.kind != "f":
-        return x.map("Mod", y)
-    rest = x.map("Mod", y, fmod=1)
-    return (rest * x.like(y).map("Sign") < 0).where(rest + y, rest)
+    return _falls_short(x, y).where(x.map("Rem", y) + y, x.map("Rem", y))
 
 
 def _divide(x: Value, y: Any, rounding_mode: str | None = None) -> Value:
-    if rounding_mode == "floor":
-        quotient = (x - _remainder(x, y)) / y
-        return quotient.map("Round") if x.dtype.kind == "f" else quotient
-    return (x / y).cast(INT) if rounding_mode else x / y
+    if rounding_mode != "floor":
+        return (x / y).map("Trunc") if rounding_mode else x / y
+    if x.dtype.kind != "f":
+        return x / y - _falls_short(x, y)
+    quotient = ((x - x.map("Rem", y)) / y - _falls_short(x, y)).map("Round")
+    return x.like(y).map("Equal", 0).where(x / y, quotient)
+
+
+def _lerp(x: Value, end: Any, weight: Any) -> Value:
+    """From the nearer end, so that a weight of 1 gives `end` exactly."""
+    gap, weight = x.like(end) - x, x.like(weight)
+    return (weight.map("Abs") < 0.5).where(x + gap * weight, x.like(end) - gap * (1 - weight))
+
+
+def _xlogy(x: Value, y: Any) -> Value:
+    return (x.map("Equal", 0) * ~x.like(y).map("IsNaN")).where(x.like(0), x * x.like(y).map("Log"))
 
 
 def _nan_to_num(x: Value, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Value:
@@ -59,7 +76,7 @@ def _scaled(x: Value, y: Any, alpha: float) -> Value:
     return x.like(y) * alpha
 
 
-for _name in ("Abs", "Exp", "Log", "Sqrt", "Reciprocal", "Sign", "Floor", "Ceil", "Round", "Erf"):
+for _name in ("Abs", "Exp", "Log", "Sqrt", "Trunc", "Floor", "Ceil", "Round", "Erf"):
     promoting(**{_name.lower(): partial(Value.map, op=_name)})
 for _name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh", "Tanh"):
     promoting(**{_name.lower(): partial(Value.map, op=_name)})
@@ -73,20 +90,22 @@ promoting(
     floor_divide=partial(_divide, rounding_mode="floor"),
     remainder=_remainder,
     neg=lambda x: -x,
-    sgn=lambda x: x.map("Sign"),
-    rsqrt=lambda x: x.map("Sqrt").map("Reciprocal"),
+    sign=sign,
+    sgn=sign,
+    reciprocal=lambda x: 1 / x,
+    rsqrt=lambda x: 1 / x.map("Sqrt"),
     log2=lambda x: x.map("Log") / math.log(2),
     log10=lambda x: x.map("Log") / math.log(10),
     log1p=log1p,
     expm1=expm1,
     logaddexp=_logaddexp,
-    xlogy=lambda x, y: x.map("Equal", 0).where(x, x * x.like(y).map("Log")),
+    xlogy=_xlogy,
     minimum=lambda x, y: x.map("Min", y),
     maximum=lambda x, y: x.map("Max", y),
     clamp=clamp,
     clamp_min=clamp,
     clamp_max=lambda x, max: clamp(x, None, max),
-    lerp=lambda x, end, weight: x + (x.like(end) - x) * weight,
+    lerp=_lerp,
     addcmul=lambda x, y, z, value=1: x + x.like(y) * z * value,
     addcdiv=lambda x, y, z, value=1: x + x.like(y) / z * value,
     nan_to_num=_nan_to_num,
@@ -95,10 +114,10 @@ promoting(
     logical_and=lambda x, y: x.cast(BOOL).map("And", y),
     logical_or=lambda x, y: x.cast(BOOL).map("Or", y),
     logical_xor=lambda x, y: x.cast(BOOL).map("Xor", y),
-    bitwise_not=lambda x: ~x if x.dtype == BOOL else x.map("BitwiseNot"),
-    bitwise_and=lambda x, y: x.map("And" if x.dtype == BOOL else "BitwiseAnd", y),
-    bitwise_or=lambda x, y: x.map("Or" if x.dtype == BOOL else "BitwiseOr", y),
-    bitwise_xor=lambda x, y: x.map("Xor" if x.dtype == BOOL else "BitwiseXor", y),
+    bitwise_not=lambda x: ~x,
+    bitwise_and=lambda x, y: x.map("And", y),
+    bitwise_or=lambda x, y: x.map("Or", y),
+    bitwise_xor=lambda x, y: x.map("Xor", y),
 )
 
 
@@ -107,9 +126,11 @@ def _power(out: Out, base: Any, exponent: Any) -> Value:
     if not isinstance(base, Value):
         base = exponent.graph.constant(base)
     x = base.cast(out.dtype)
-    if isinstance(exponent, Value):
-        return x.map("Pow", exponent)
-    cheap = {1: x, 2: x * x, 3: x * x * x, 0.5: x.map("Sqrt"), -1: 1 / x}
+    if not isinstance(exponent, Value) and exponent in (0, 1, 2, 3):
+        return [x.like(1), x, x * x, x * x * x][int(exponent)]
+    if x.dtype.kind != "f":
+        raise NotImplementedError("a power of integers")
+    cheap = {0.5: x.map("Sqrt"), -0.5: 1 / x.map("Sqrt"), -1: 1 / x, -2: 1 / (x * x)}
     return cheap[exponent] if exponent in cheap else x.map("Pow", exponent)
 
 
@@ -134,5 +155,5 @@ RULES.update(
     le=partial(_compare, "LessOrEqual"),
     ge=partial(_compare, "GreaterOrEqual"),
     isnan=lambda out, x: x.map("IsNaN"),
-    isinf=lambda out, x: x.map("IsInf"),
+    isinf=lambda out, x: x.map("Abs").map("Equal", math.inf),
 )

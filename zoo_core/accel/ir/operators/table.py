@@ -2,7 +2,8 @@
 
 A rule takes `out`, PyTorch's own result as an array (or a list of them), for its shape and dtype only, and then the
 operator's arguments with values in place of tensors. What it returns is cast and broadcast to match `out`. In-place
-operators share the rule of their plain form. A rule that raises sends the function back to plain PyTorch.
+operators share the rule of their plain form. After its results, a rule gives the new value of any other argument that
+the operator changes. If a rule raises, that one operator is called in PyTorch.
 """
 
 from collections.abc import Callable

@@ -3,18 +3,36 @@
 import math
 from typing import Any
 
-from zoo_core.accel.graph import FLOAT, Value
-from zoo_core.accel.operators.arithmetic import clamp, expm1, log1p
-from zoo_core.accel.operators.reductions import average, total
-from zoo_core.accel.operators.table import Out, promoting, rule
+from zoo_core.accel.ir.graph import Value
+from zoo_core.accel.ir.operators.arithmetic import clamp, expm1, log1p, sign
+from zoo_core.accel.ir.operators.indexing import gather, scatter_along
+from zoo_core.accel.ir.operators.reductions import average, extreme, total
+from zoo_core.accel.ir.operators.table import Out, promoting, rule
+from zoo_core.accel.ir.primitives import checked, take
 
 _NONE, _MEAN = 0, 1  # PyTorch's codes for `reduction`.
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
-def _sigmoid(x: Value) -> Value:
-    # ONNX Runtime's Sigmoid rounds small results to zero, and their logarithm would be infinite.
-    return ((-x).map("Exp") + 1).map("Reciprocal")
+_sigmoid = Value.sigmoid
+
+
+def _centred(x: Value, dim: int) -> Value:
+    return x - extreme("Max", x, dim, True)
+
+
+def softmax(x: Value, dim: int, *unused: Any) -> Value:
+    weights = _centred(x, dim).map("Exp")
+    return weights / total(weights, dim, True)
+
+
+def _safe_softmax(x: Value, dim: int, dtype: Any = None) -> Value:
+    """A row that is masked throughout gives zeros."""
+    return extreme("Max", x, dim, True).map("Equal", -math.inf).where(x.like(0), softmax(x, dim))
+
+
+def _log_softmax(x: Value, dim: int, half: bool) -> Value:
+    return _centred(x, dim) - total(_centred(x, dim).map("Exp"), dim, True).map("Log")
 
 
 def _log_sigmoid(x: Value) -> Value:
@@ -26,22 +44,16 @@ def _softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
 
 
 def _threshold_backward(gradient: Value, x: Value, threshold: float) -> Value:
-    if threshold == 0 and gradient.op == "Gemm" and x.dtype == FLOAT:
-        # A step function, several times faster than Where. It is kept to the gradients of linear layers because
-        # elsewhere, as in sqrt(relu(x)), a healthy gradient may be infinite just where the step is zero.
-        return gradient * x.map("HardSigmoid", alpha=3e38, beta=0.0)
     return x.map("LessOrEqual", threshold).where(gradient.like(0), gradient)
 
 
 def _elu(x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    if input_scale == 1:
-        return x.map("Elu", alpha=float(alpha)) * scale
     return (x > 0).where(x, expm1(x * input_scale) * alpha) * scale
 
 
 def _elu_backward(gradient: Value, alpha: float, scale: float, input_scale: float, is_result: bool, x: Value) -> Value:
     below = x + alpha * scale if is_result else (x * input_scale).map("Exp") * (alpha * scale)
-    return gradient * (x > 0).where(x.like(scale), below * input_scale)
+    return gradient * x.map("LessOrEqual", 0).where(below * input_scale, scale)
 
 
 def _gelu_gate(x: Value, approximate: str) -> Value:
@@ -62,7 +74,7 @@ def _mish_backward(gradient: Value, x: Value) -> Value:
 
 
 promoting(
-    relu=lambda x: x.map("Relu"),
+    relu=lambda x: x.map("Max", 0),
     threshold_backward=_threshold_backward,
     tanh_backward=lambda gradient, y: gradient * (1 - y * y),
     sigmoid=_sigmoid,
@@ -70,7 +82,7 @@ promoting(
     log_sigmoid_backward=lambda gradient, x, buffer: gradient * _sigmoid(-x),
     softplus=_softplus,
     softplus_backward=lambda g, x, beta, threshold: (x * beta > threshold).where(g, g * _sigmoid(x * beta)),
-    leaky_relu=lambda x, slope=0.01: x.map("LeakyRelu", alpha=float(slope)),
+    leaky_relu=lambda x, slope=0.01: (x > 0).where(x, x * slope),
     leaky_relu_backward=lambda gradient, x, slope, is_result: (x > 0).where(gradient, gradient * slope),
     elu=_elu,
     celu=lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
@@ -83,11 +95,18 @@ promoting(
     mish_backward=_mish_backward,
     hardtanh=lambda x, low=-1, high=1: clamp(x, low, high),
     hardtanh_backward=lambda gradient, x, low, high: ((x > low) * (x < high)).where(gradient, 0),
-    _softmax=lambda x, dim, half: x.node("Softmax", shape=x.shape, axis=dim),
-    _log_softmax=lambda x, dim, half: x.node("LogSoftmax", shape=x.shape, axis=dim),
+    _softmax=softmax,
+    _safe_softmax=_safe_softmax,
+    _log_softmax=_log_softmax,
+    _prelu_kernel=lambda x, slope: (x > 0).where(x, x * slope),
     _softmax_backward_data=lambda g, y, dim, dtype: g * y - y * total(g * y, [dim], True),
     _log_softmax_backward_data=lambda g, y, dim, dtype: g - y.map("Exp") * total(g, [dim], True),
 )
+
+
+@rule("_prelu_kernel_backward")
+def _prelu_backward(out: list[Out], gradient: Value, x: Value, slope: Value) -> list[Value]:
+    return [(x > 0).where(gradient, gradient * slope), (x > 0).where(x.like(0), x * gradient)]
 
 
 @rule("log_sigmoid_forward")
@@ -114,7 +133,7 @@ def _smooth_l1(x: Value, target: Value, reduction: int = _MEAN, beta: float = 1.
 
 
 def _smooth_l1_backward(gradient: Value, x: Value, target: Value, reduction: int, beta: float) -> Value:
-    slope = clamp(x - target, -beta, beta) / beta if beta else (x - target).map("Sign")
+    slope = clamp(x - target, -beta, beta) / beta if beta else sign(x - target)
     return _unreduced(gradient, slope, reduction)
 
 
@@ -134,20 +153,18 @@ promoting(
 )
 
 
-def _class_weights(x: Value, target: Value, weight: Value | None, ignored: int) -> tuple[Value, Value]:
-    """Each row's class as a column of indices, and its weight, which is zero if the row is ignored."""
+def _class_weights(x: Value, target: Value, weight: Value | None, ignored: int) -> tuple[Value, Value, Value]:
+    """Each row's class as a column of indices, whether the row counts, and its weight."""
     counted = ~target.map("Equal", ignored)
-    classes = target * counted.cast(target.dtype)
-    weights = counted.cast(x.dtype)
-    if weight is not None:
-        weights = weights * weight.node("Gather", classes, shape=classes.shape)
-    return classes.reshape((*target.shape, 1)), weights
+    classes = counted.where(target, 0)
+    weights = counted.where(x.like(1) if weight is None else take(weight, checked(classes, weight.size)), 0)
+    return classes.reshape((*target.shape, 1)), counted, weights
 
 
 @rule("nll_loss_forward")
 def _nll(out: list[Out], x: Value, target: Value, weight: Any, reduction: int, ignored: int) -> list[Value]:
-    classes, weights = _class_weights(x, target, weight, ignored)
-    losses = -x.node("GatherElements", classes, shape=classes.shape, axis=-1).reshape(target.shape) * weights
+    classes, counted, weights = _class_weights(x, target, weight, ignored)
+    losses = counted.where(-gather(x, -1, classes).reshape(target.shape) * weights, 0)
     if reduction == _NONE and x.ndim == 2:
         return [losses, x.like(0)]
     return [total(losses) / (total(weights) if reduction == _MEAN else 1), total(weights)]
@@ -157,6 +174,6 @@ def _nll(out: list[Out], x: Value, target: Value, weight: Any, reduction: int, i
 def _nll_backward(
     out: Out, gradient: Value, x: Value, target: Value, weight: Any, reduction: int, ignored: int, weight_sum: Value
 ) -> Value:
-    classes, weights = _class_weights(x, target, weight, ignored)
-    slopes = (-gradient * weights / (weight_sum if reduction == _MEAN else 1)).reshape(classes.shape)
-    return x.like(0).expand(x.shape).node("ScatterElements", classes, slopes, shape=x.shape, axis=-1)
+    classes, counted, weights = _class_weights(x, target, weight, ignored)
+    slopes = counted.where(-gradient * weights / (weight_sum if reduction == _MEAN else 1), 0)
+    return scatter_along(x.like(0).expand(x.shape), -1, classes, slopes.reshape(classes.shape))

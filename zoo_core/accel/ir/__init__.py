@@ -1,0 +1,1 @@
+"""The compiler's intermediate representation: a graph of a few primitives, and a rule for each PyTorch operator."""
