@@ -41,7 +41,11 @@ class DQN(Trainer):
             network.epsilon = self.epsilon(progress)
 
         loop = OffPolicyLoop(config, self.context, self.collector, self.replay, network.normalizer)
-        report = loop.run(lambda count: self.run_updates(count, learning_rate), before_acting=explore)
+        report = loop.run(
+            lambda count: self.run_updates(count, learning_rate),
+            before_acting=explore,
+            reducers={"td_error": lambda errors: np.abs(errors).mean()},
+        )
         schedules = {"epsilon": network.epsilon} | ({"learning_rate": learning_rate} if report.updates else {})
         return dataclasses.replace(report, metrics={**report.metrics, **schedules})
 
@@ -51,7 +55,7 @@ class DQN(Trainer):
 
     def run_updates(self, count: int, learning_rate: float) -> list[dict[str, Any]]:
         return [
-            {"loss": loss, "q": values, "td_error": np.abs(errors), "gradient_norm": norm}
+            {"loss": loss, "q": values, "td_error": errors, "gradient_norm": norm}
             for loss, values, errors, norm in map(self.update, [learning_rate] * count)
         ]
 

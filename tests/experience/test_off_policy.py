@@ -29,11 +29,11 @@ def test_the_updates_that_are_due_come_in_one_call_and_their_metrics_are_average
         calls.append((loop.replay.added, count))
         return [{"loss": loop.replay.added}, {"loss": 0, "rare": np.array([1.0, 2.0])}]
 
-    report = loop.run(run_updates, steps=14, before_acting=progresses.append)
+    report = loop.run(run_updates, steps=14, before_acting=progresses.append, reducers={"rare": np.max})
     assert calls == [(8, 3), (12, 3), (16, 3)]
     assert progresses == [32 / 64, 36 / 64, 40 / 64, 44 / 64]
     assert (report.env_steps, report.updates) == (16, 9)
-    assert report.metrics == {"replay_fill": 0.25, "loss": 6, "rare": 1.5}
+    assert report.metrics == {"replay_fill": 0.25, "loss": 6, "rare": 2}
 
 
 @pytest.mark.parametrize(("left", "taken"), [(5, 8), (4, 4), (0, 4)])

@@ -33,12 +33,14 @@ class OffPolicyLoop:
         steps: int = 256,
         before_acting: Callable[[float], None] | None = None,
         normalize_each_rollout: bool = False,
+        reducers: Mapping[str, Callable[[list[Any]], Any]] | None = None,
     ) -> Report:
         """Act and learn in turn for at least `steps` environment steps, or until the budget is spent.
 
         `run_updates(count)` makes all the updates that are due. It gives their metrics, as one mapping for each update
-        or one for them all, and the report has the mean of each. `before_acting(progress)` can set the exploration.
-        The normaliser is updated once at the end, which is cheaper, unless `normalize_each_rollout`.
+        or one for them all, and the report has the mean of each, or what `reducers` makes of the list of its values.
+        `before_acting(progress)` can set the exploration. The normaliser is updated once at the end, which is cheaper,
+        unless `normalize_each_rollout`.
         """
         config, context, replay = self.config, self.context, self.replay
         normalizer = self.normalizer if self.normalizer is not None and self.normalizer.enabled else None
@@ -66,6 +68,7 @@ class OffPolicyLoop:
 
         # An update may leave a metric out, as when the actor learns less often than the critics.
         names = dict.fromkeys(name for log in logs for name in log)
-        means = {name: float(np.mean([log[name] for log in logs if name in log])) for name in names}
-        metrics = replay.metrics(context.progress) | means
+        metrics = dict(replay.metrics(context.progress))
+        for name in names:
+            metrics[name] = float((reducers or {}).get(name, np.mean)([log[name] for log in logs if name in log]))
         return Report(env_steps=taken, updates=updates, episodes=episodes, metrics=metrics)
