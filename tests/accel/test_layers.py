@@ -153,6 +153,12 @@ def test_an_operator_without_a_rule_is_called_in_pytorch_and_reported(caplog):
     assert "cumprod is called in PyTorch, as it has no rule." in message
 
 
+def test_a_large_depthwise_convolution_is_left_to_pytorch():
+    layer = nn.Conv2d(32, 32, 3, groups=32).to(memory_format=torch.channels_last)
+    fast = compare(lambda x: layer(x.tanh()).mean(0), [(8, 32, 32, 32)], draws=["small"], module=layer, compiled=False)
+    assert [call.name for call in fast.compile().program.pytorch_calls] == ["convolution", "convolution_backward"]
+
+
 def test_an_error_in_a_pytorch_operator_is_its_own():
     fast = Accelerator().function(lambda x: torch.linalg.cholesky(x * 2) + 1)
     for _ in range(3):

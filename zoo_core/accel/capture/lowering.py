@@ -99,8 +99,10 @@ class Lowering:
             remaining = iter(operands)
             try:
                 return self._apply(rule, result, products, *map_tensors(lambda _: next(remaining), arguments))
-            except (NotImplementedError, TypeError, ValueError, IndexError, OverflowError) as error:
-                reason = f"its rule does not cover this form: {error}"
+            except NotImplementedError as error:
+                reason = f"its rule leaves out {error}"
+            except (TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError) as error:
+                reason = f"its rule does not cover this form ({error})"
         if op.is_view:
             return [self._restrided(op, each, places[0], operands[0]) for each in products]
         if any(

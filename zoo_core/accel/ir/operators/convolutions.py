@@ -3,6 +3,7 @@
 Results lie channels-last, whatever PyTorch would choose, so that a product's vectors run along the channels.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from zoo_core.accel.ir.operators.reductions import total
 from zoo_core.accel.ir.operators.shapes import pad
 from zoo_core.accel.ir.operators.table import Out, rule
 from zoo_core.accel.ir.primitives import product
+
+_FEW_FILTERS, _LARGE = 4, 2_000_000
 
 
 class _Geometry(NamedTuple):
@@ -128,10 +131,17 @@ def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
     return [each for pair in zip(first, second, strict=True) for each in pair]
 
 
+def _leave_if_faster(weight: Value, groups: int, results: int) -> None:
+    """With a filter or two in each group, as in a depthwise layer, most lanes of our vectors would be empty."""
+    if weight.shape[0] < _FEW_FILTERS * groups and results * math.prod(weight.shape[1:]) > _LARGE:
+        raise NotImplementedError("large convolutions with few filters a group, which are faster there")
+
+
 @rule("convolution")
 def _convolution(out: Out, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
     stride, padding, dilation, transposed, _, groups = settings
     geometry = _Geometry.of(x.ndim - 2, stride, padding, dilation, groups)
+    _leave_if_faster(weight, groups, out.size)
     result = (_input_gradient if transposed else _forward)(x, weight, out.shape[2:], geometry)
     return result + (bias.reshape((bias.size, *[1] * (x.ndim - 2))) if bias else 0)
 
@@ -140,10 +150,11 @@ def _convolution(out: Out, x: Value, weight: Value, bias: Value | None, *setting
 def _convolution_backward(out: list[Any], gradient: Value, x: Value, weight: Value, *settings: Any) -> list[Any]:
     _, stride, padding, dilation, transposed, _, groups, _ = settings
     geometry = _Geometry.of(x.ndim - 2, stride, padding, dilation, groups)
+    _leave_if_faster(weight, groups, gradient.size)
     to_input = _forward if transposed else _input_gradient
     outputs, inputs = (x, gradient) if transposed else (gradient, x)
     return [
         None if out[0] is None else to_input(gradient, weight, x.shape[2:], geometry),
         _weight_gradient(outputs, inputs, weight.shape, geometry),
-        total(gradient, [0, *range(2, x.ndim)]),
+        total(_channels_last(gradient), range(x.ndim - 1)),
     ]

@@ -130,7 +130,7 @@ def _sort(out: list[Out], x: Value, dim: int = -1, descending: bool = False, sta
     x = x.transpose(dim, -1)
     length = x.shape[-1]
     if length > _LONGEST_SORT:
-        raise NotImplementedError("a long sort is faster there")
+        raise NotImplementedError("long sorts, which are faster there")
     own, other = x.reshape((*x.shape, 1)), x.reshape((*x.shape[:-1], 1, length))
     low, high = (own, other) if descending else (other, own)
     is_earlier = x.graph.constant(np.tri(length, k=-1, dtype=bool))
