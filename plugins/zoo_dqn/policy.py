@@ -1,10 +1,10 @@
 """Action values, and epsilon-greedy acting on them."""
 
 import numpy as np
-from numba import njit
 from torch import Tensor, nn
 
 from zoo_core.api import Policy, Spaces
+from zoo_core.caching import njit
 from zoo_core.losses import best_actions
 from zoo_core.nets import Normalizer, Torso, linear
 from zoo_dqn.config import DQNConfig

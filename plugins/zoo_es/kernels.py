@@ -1,11 +1,12 @@
 """The two inner loops. Each row is computed alone, so its rounding cannot depend on what else is in the batch."""
 
-import numba
 import numpy as np
+
+from zoo_core.caching import njit
 
 
 # Reassociation lets the sum be vectorised. Its order is fixed at compile time, so it repeats exactly.
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@njit(cache=True, fastmath={"reassoc", "contract"})
 def dense_layer(weights: np.ndarray, members: np.ndarray, start: int, width: int, inputs: np.ndarray) -> np.ndarray:
     """Row r goes through the matrix and the biases that begin at `weights[members[r], start]`."""
     rows, size = inputs.shape
@@ -21,7 +22,7 @@ def dense_layer(weights: np.ndarray, members: np.ndarray, start: int, width: int
     return outputs
 
 
-@numba.njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy")
 def add_moments(values: np.ndarray, owners: np.ndarray, counts: np.ndarray, moments: np.ndarray) -> None:
     """Welford's update of each owner's count, and of its [2, columns] means and squared deviations."""
     for row in range(len(owners)):

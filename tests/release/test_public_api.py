@@ -21,6 +21,7 @@ PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "zoo_core",
     *(f"zoo_core.{name}" for name in ("api", "accel", "losses", "nets", "experience", "experiments", "testing")),
+    "zoo_core.caching",
     "zoo_es.strategies",
 ]
 SUBCLASSED = {

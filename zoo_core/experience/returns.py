@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 
 from zoo_core.api import Rollout, Stateful
+from zoo_core.caching import njit
 from zoo_core.nets import Moments
 
 _SUCCESSOR_BLOCK = 32
@@ -28,7 +28,7 @@ def generalized_advantages(
     return _sum_backwards(errors, decay)
 
 
-@numba.njit(cache=True)
+@njit(cache=True)
 def _sum_backwards(terms: np.ndarray, decay: np.ndarray) -> np.ndarray:
     for t in range(terms.shape[0] - 2, -1, -1):
         for row in range(terms.shape[1]):
@@ -87,7 +87,7 @@ class RewardScaler(Stateful):
         return np.clip(rollout.rewards / np.float32(spread), -_REWARD_CLIP, _REWARD_CLIP)
 
 
-@numba.njit(cache=True)
+@njit(cache=True)
 def _discount_forwards(rewards: np.ndarray, ends: np.ndarray, gamma: float, running: np.ndarray) -> np.ndarray:
     returns = np.empty(rewards.shape)
     for t in range(rewards.shape[0]):

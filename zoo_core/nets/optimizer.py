@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from zoo_core.accel import FlatParameters
 from zoo_core.api import InputError, RunError
+from zoo_core.caching import njit
 
 __all__ = ["Adam"]
 

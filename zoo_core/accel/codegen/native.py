@@ -6,11 +6,13 @@ from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from zoo_core.accel.codegen.arithmetic import DIVIDED_BY_ZERO, OUT_OF_RANGE
 from zoo_core.accel.codegen.target import Target, host
 from zoo_core.accel.torch_internals import openmp_functions
+from zoo_core.caching import store
 
 # A built-in function whose `self` is (the address of its fields, things to keep alive). A call through ctypes takes
 # longer than a small network does.
@@ -62,6 +64,7 @@ raised:
 }}
 """
 _NO_ARGUMENTS = 4  # METH_NOARGS
+_OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
 _numbers = count()
 
 
@@ -87,7 +90,10 @@ def assemble(text: str, target: Target) -> bytes:
 
 @lru_cache(maxsize=256)
 def load(text: str, target: Target) -> Code:
-    return Code(assemble(text, target))
+    key = store.key_of(text, target, llvmlite.__version__, llvm.llvm_version_info, _OPTIONS)
+    if (machine_code := store.read(key)) is None:
+        store.write(key, machine_code := assemble(text, target))
+    return Code(machine_code)
 
 
 def as_function(address: int, table: int, releases_lock: bool, keep_alive: Any) -> Callable[[], None]:
@@ -131,4 +137,4 @@ def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    return family.create_target_machine(target.cpu, target.features, **_OPTIONS)

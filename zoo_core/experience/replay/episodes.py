@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from zoo_core.caching import njit
 
 _HEAD, _TAIL = range(2)
 _FIRST_ID, _LENGTH = range(2)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from zoo_core.api import Extra, InputError
 from zoo_core.api.layouts import extra_arrays
+from zoo_core.caching import njit
 from zoo_core.experience.replay.storage import as_bytes
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from zoo_core.api import InputError
+from zoo_core.caching import njit
 
 _OPEN, _TERMINAL = -1, -2
 

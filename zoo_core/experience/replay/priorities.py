@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from zoo_core.api import InputError, RunError
+from zoo_core.caching import njit
 from zoo_core.experience.replay.sum_tree import SumTree, find_leaf, set_leaf
 
 _FLOOR = 1e-6

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from zoo_core.api import InputError, ObservationLayout, Rollout, Spaces
+from zoo_core.caching import njit
 
 # Each episode needs a frame or two more than it has steps. The pool has a sixteenth to spare, and at least this much.
 _SPARE_BYTES = 32_000_000

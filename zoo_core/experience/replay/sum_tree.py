@@ -1,10 +1,10 @@
 """Weighted draws whose cost grows with the logarithm of the number of items."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from zoo_core.api import InputError
+from zoo_core.caching import njit
 
 # Eight float64 children are one cache line, so a million leaves cost 7 memory reads where a binary tree takes 20.
 _FAN_OUT = 8
