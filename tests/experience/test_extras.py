@@ -89,7 +89,7 @@ def test_each_field_goes_with_its_own_step(route, accel):
     assert rollout.extras["episode"][-1].min() >= 2
     assert not rollout.extras["agent"].any()
     assert {name: array.dtype.name for name, array in rollout.extras.items()} == {n: f.dtype for n, f in FIELDS.items()}
-    assert not accel or collector._act.traced
+    assert not accel or collector._actor.act.traced
 
 
 def test_declaring_nothing_adds_nothing_to_a_rollout_or_a_checkpoint():

@@ -58,7 +58,7 @@ def test_a_simulators_own_objects_do_not_stop_tracing(env, tmp_path, caplog):
 
 def test_the_fast_path_learns_what_eager_pytorch_does(tmp_path):
     fast, eager = (trained("pg", Drift, tmp_path / str(accel), 64, TINY, accel=accel) for accel in (True, False))
-    compiled = (fast.fast_gradient, fast.fast_assess, fast.fast_value, fast.fast_diagnose, fast.collector._act)
+    compiled = (fast.fast_gradient, fast.fast_assess, fast.fast_value, fast.fast_diagnose, fast.collector._actor.act)
     assert [function.traced for function in compiled] == [True] * 5
     assert not getattr(eager.fast_gradient, "traced", False)
     torch.testing.assert_close(fast.network.state_dict(), eager.network.state_dict(), atol=1e-5, rtol=1e-4)

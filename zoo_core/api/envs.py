@@ -120,6 +120,8 @@ class VectorEnv(EnvAccess, ABC):
 
     pauses: ClassVar[bool] = False
     """Whether a row can be inactive in the middle of an episode."""
+    fixed_arrays: ClassVar[bool] = False
+    """Whether the attributes below always stay the same arrays, so that machine code may read them by address."""
     spaces: Spaces
     copies: int
     rows: int

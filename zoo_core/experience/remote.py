@@ -13,7 +13,8 @@ import torch
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvAccess, EnvCall, EnvSource, Executor, Extra, InputError, Policy, Rollout
 from zoo_core.envs.batched.shares import split_rows
-from zoo_core.experience.collector import empty_rollout, fill_rollout, prepare_to_collect
+from zoo_core.experience.actor import Actor
+from zoo_core.experience.rollouts import empty_rollout, sort_by_ending
 
 # What a step began with is nearly always what the step before led to, so only the exceptions travel.
 _FOLLOWS = {"observations": "successors", "states": "successor_states"}
@@ -68,7 +69,7 @@ class RemoteCollector(EnvAccess):
             piece = piece or self._ask(index, "collect", *order(rows))
             _merge(rollout, rows, piece)
             self._state[rows], self._env_states[index] = piece.state, piece.env_state
-        _sort_by_ending(rollout)
+        sort_by_ending(rollout)
         return rollout
 
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
@@ -125,10 +126,9 @@ class _RolloutWorker:
     def __init__(
         self, source: EnvSource, policy: Policy, fields: Mapping[str, Extra], accelerated: bool, copies: Sequence[int]
     ) -> None:
-        self._env, self._policy, self._fields = source.open(copies), copy.deepcopy(policy), fields
-        self._act = prepare_to_collect(self._env, self._policy, fields, Accelerator(enabled=accelerated))
-        self._batch: list[np.ndarray | None] = []
-        self._started = False
+        self._env, self._policy = source.open(copies), copy.deepcopy(policy)
+        self._actor = Actor(self._env, self._policy, Accelerator(enabled=accelerated), fields)
+        self._started = self._aligned = False
 
     def reset(self) -> tuple[int, dict[str, Any]]:
         self._env.reset()
@@ -149,33 +149,23 @@ class _RolloutWorker:
         if not self._started:
             return None
         for tensor, (values, offset) in zip(_tensors(self._policy), weights, strict=True):
-            if not self._batch and tensor.numel():
+            if not self._aligned and tensor.numel():
                 _realign(tensor, offset)
             tensor.detach().numpy()[...] = values
-        rollout = empty_rollout(self._env.spaces, len(noise), self._env.rows, self._policy.state_size, self._fields)
-        state = fill_rollout(
-            rollout, self._env, partial(self._act_in_place, rows, all_rows), state, noise, self._fields
-        )
+        self._aligned = True
+        self._actor.act_within(rows, all_rows)
+        self._actor.state[...] = state
+        rollout = self._actor.collect(len(noise), noise)
         fields = {field.name: getattr(rollout, field.name) for field in dataclasses.fields(rollout)}
         for name, source in _FOLLOWS.items():
             differs = np.ones(rollout.rewards.shape, bool)
             unequal = fields[name][1:].view(np.uint8) != fields[source][:-1].view(np.uint8)
             differs[1:] = unequal.any(axis=tuple(range(2, unequal.ndim)))
             fields[name] = differs, fields[name][differs]
-        return _WorkerRollout(fields, state, self._env.state_dict())
+        return _WorkerRollout(fields, self._actor.state, self._env.state_dict())
 
     def close(self) -> None:
         self._env.close()
-
-    def _act_in_place(self, rows: slice, all_rows: int, *inputs: np.ndarray | None) -> tuple[Any, ...]:
-        """Act on a batch of the full size, since rounding depends on its size and on a row's place in it."""
-        if not self._batch:
-            self._batch = [None if given is None else np.repeat(given[:1], all_rows, axis=0) for given in inputs]
-        for whole, given in zip(self._batch, inputs, strict=True):
-            if whole is not None:
-                whole[rows] = given
-        actions, state, *outputs = self._act(*self._batch)
-        return actions[rows], state[rows], *({name: array[rows] for name, array in each.items()} for each in outputs)
 
 
 def _tensors(policy: Policy) -> list[torch.Tensor]:
@@ -201,10 +191,3 @@ def _merge(rollout: Rollout, rows: slice, piece: _WorkerRollout) -> None:
         merged[differs] = exceptions
     rollout.episodes += [episode._replace(row=episode.row + rows.start) for episode in piece.fields["episodes"]]
     rollout.env_steps += piece.fields["env_steps"]
-
-
-def _sort_by_ending(rollout: Rollout) -> None:
-    """Put the episodes in the order that one process would have met them: by step, then by row."""
-    endings = [iter(np.flatnonzero(column).tolist()) for column in rollout.resets.T]
-    keys = [(next(endings[episode.row], len(rollout.resets)), episode.row) for episode in rollout.episodes]
-    rollout.episodes = [rollout.episodes[i] for i in sorted(range(len(keys)), key=keys.__getitem__)]

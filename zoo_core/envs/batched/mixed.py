@@ -76,7 +76,7 @@ class MixedEnv(VectorEnv):
     Whole episodes, as `play` gives them, have no ticks: every environment that has budget left plays one.
     """
 
-    pauses = True
+    pauses = fixed_arrays = True
 
     def __init__(self, envs: Sequence[VectorEnv], clocks: Sequence[Clock]) -> None:
         self.spaces, self.copies, self.rows = envs[0].spaces, envs[0].copies, sum(env.rows for env in envs)

@@ -13,6 +13,8 @@ from zoo_core.envs.batched.rows import step_arrays
 class NativeVectorEnv(VectorEnv):
     """It cannot be restored in mid-episode. A subclass puts `_steps` into its seeds, so a resume repeats no episode."""
 
+    fixed_arrays = True
+
     def __init__(self, spaces: Spaces, indices: Sequence[int], seed: int) -> None:
         self.spaces, self.copies, self.rows = spaces, len(indices), len(indices)
         self.masks = self.successor_masks = None

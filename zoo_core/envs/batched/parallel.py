@@ -26,6 +26,8 @@ class ParallelVectorEnv(VectorEnv):
     always travel in messages.
     """
 
+    fixed_arrays = True
+
     def __init__(self, source: Source, copies: int, executor: Executor, workers: int) -> None:
         self.spaces = source.spaces
         self.copies = self.rows = copies

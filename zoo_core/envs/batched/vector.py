@@ -16,6 +16,8 @@ from zoo_core.envs.observations import ObservationCodec
 
 
 class LocalVectorEnv(EncodedRows, VectorEnv):
+    fixed_arrays = True
+
     def __init__(
         self,
         copies: Sequence[Copy],

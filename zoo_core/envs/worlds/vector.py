@@ -18,6 +18,8 @@ MOST_STEPS_WITHOUT_A_TURN = 100_000
 class WorldsEnv(VectorEnv):
     """A step goes on until each copy needs an action of the first side again."""
 
+    fixed_arrays = True
+
     def __init__(self, copies: Sequence[WorldCopy], rng: np.random.Generator | None) -> None:
         """The other sides explore with `rng`, and without one act as well as they can."""
         self._copies, self._rng = list(copies), rng

@@ -1,0 +1,136 @@
+"""Steps in machine code against their twin: the same trace, called from Python at every step."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_equal
+
+from executors.toy_envs import Walk, source_of
+from zoo_core.accel import Accelerator
+from zoo_core.accel.routine import Move, Routine
+from zoo_core.api import ActorCriticConfig, Policy
+from zoo_core.experience import LocalCollector
+from zoo_core.nets import ActorCritic
+
+
+class Wrapper:
+    """Makes no promise about its arrays."""
+
+    def __init__(self, env):
+        self.env = env
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
+def collector_of(source, policy, copies=3, bound=True):
+    collector = LocalCollector(source.open(range(copies)), policy, Accelerator(), np.random.default_rng(0))
+    if not bound:
+        collector.env = Wrapper(collector.env)
+    return collector
+
+
+class Leaning(Policy):
+    """Pushes a pendulum by a number that lives in Python."""
+
+    lean = 0.5
+
+    def forward(self, observations, masks, state, noise):
+        return observations[:, :1] * 0 + self.lean, state
+
+
+def leaning(kind=Leaning):
+    source = source_of("Pendulum-v1")
+    return collector_of(source, kind(None, source.spaces), copies=1)
+
+
+@pytest.mark.parametrize(("env", "recurrent"), [(Walk, True), ("Pendulum-v1", False)])
+def test_bound_steps_equal_steps_in_python(env, recurrent):
+    torch.manual_seed(0)
+    source = source_of(env, **({} if env is Walk else {"max_episode_steps": 9}))
+    policy = ActorCritic(ActorCriticConfig(recurrent=recurrent, recurrent_size=4, hidden=[8]), source.spaces)
+    bound, twin = collector_of(source, policy), collector_of(source, policy, bound=False)
+    for steps in (1, 1, 1, 30, 30, 4, 4):
+        assert_equal(dataclasses.asdict(bound.collect(steps)), dataclasses.asdict(twin.collect(steps)))
+        assert_equal(bound.state_dict(), twin.state_dict())
+        policy.actor.outputs.weight.data.normal_()
+    assert bound._actor._bound is not None
+    assert twin._actor._bound is None
+
+
+def test_a_change_to_the_policy_is_seen_by_the_next_rollout():
+    collector = leaning()
+    for lean in (0.5, 0.5, -0.25, 0.5):
+        collector.policy.lean = lean
+        assert collector.collect(6).actions.ravel().tolist() == [lean] * 6
+
+
+def test_a_policy_with_side_effects_is_called_once_a_step():
+    class Counting(Leaning):
+        calls = 0
+
+        def forward(self, observations, masks, state, noise):
+            self.calls += 1
+            return observations[:, :1] * 0 + self.calls, state
+
+    collector = leaning(Counting)
+    assert [collector.collect(5).actions.ravel().tolist() for _ in range(2)] == [[1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]
+
+
+def test_a_buffer_that_the_policy_changes_moves_once_a_step():
+    class Ticking(Leaning):
+        def __init__(self, config, spaces):
+            super().__init__(config, spaces)
+            self.register_buffer("ticks", torch.zeros(1, 1))
+
+        def forward(self, observations, masks, state, noise):
+            return self.ticks.add_(1).clone(), state
+
+    collector = leaning(Ticking)
+    assert [collector.collect(10).actions.ravel().tolist() for _ in range(2)] == [[*range(1, 11)], [*range(11, 21)]]
+    assert collector._actor._bound is not None
+
+
+def test_the_trace_is_still_checked_at_powers_of_two(monkeypatch):
+    from zoo_core.accel.capture.trace import Trace
+
+    checked, check = [], Trace._check
+    monkeypatch.setattr(Trace, "_check", lambda trace, *args: (checked.append(trace.calls), check(trace, *args)))
+    collector = leaning()
+    for _ in range(7):
+        collector.collect(10)
+    assert checked == [1, 2, 4, 8, 16, 32, 64]
+
+
+def test_an_error_in_a_bound_step_is_pytorchs_own():
+    class Looking(Leaning):
+        def forward(self, observations, masks, state, noise):
+            return torch.zeros(5, 1).index_select(0, noise[:, 0].long()), state
+
+        def draw_noise(self, rng, steps, rows):
+            return np.arange(steps, dtype=np.float32).reshape(steps, 1, 1)
+
+    with pytest.raises(IndexError, match="out of range in self"):
+        leaning(Looking).collect(7)
+
+
+def test_a_trainer_may_replace_the_arrays_of_a_rollout():
+    collector, twin = leaning(), leaning()
+    for _ in range(3):
+        rollout = collector.collect(6)
+        assert_equal(rollout.rewards, twin.collect(6).rewards)
+        rollout.rewards = rollout.rewards * 2
+
+
+def test_a_routine_moves_flagged_rows_and_stays_within_its_arrays():
+    source, target, counter = np.arange(12.0).reshape(2, 3, 2), np.zeros((3, 2)), np.zeros(1, np.int64)
+    routine = Routine([Move(source, target, np.array([True, False, True]))], counter, 2, advance=1)
+    routine.run(), routine.run()
+    assert target.tolist() == [[6, 7], [0, 0], [10, 11]]
+    with pytest.raises(IndexError):
+        routine.run()
+    for move in (Move(source, np.zeros((3, 2), np.float32)), Move(source[:1], target), Move(source, target.T)):
+        with pytest.raises(ValueError, match=r"moved into|fewer than"):
+            Routine([move], counter, 2)
