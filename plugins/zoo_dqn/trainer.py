@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo_core.accel import Burst, advance, current, every
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.experience import OffPolicyLoop, Replay
 from zoo_core.losses import huber, linear_schedule, q_targets, scheduled
@@ -56,12 +57,16 @@ class DQN(Trainer):
     def run_updates(self, count: int, learning_rate: float) -> list[dict[str, Any]]:
         return [
             {"loss": loss, "q": values, "td_error": errors, "gradient_norm": norm}
-            for loss, values, errors, norm in map(self.update, [learning_rate] * count)
+            for loss, values, errors, norm in self._burst(count, learning_rate)
         ]
+
+    @functools.cached_property
+    def _burst(self) -> Burst:
+        return self.context.accel.burst(self.update)
 
     def update(self, learning_rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         config = self.config
-        batch = self.replay.sample(config.batch_size, self.context.progress)
+        batch = self.replay.sample(config.batch_size, current(self.context, "progress"))
         loss, (values, errors) = self.fast_gradient(
             batch.observations,
             batch.actions,
@@ -73,12 +78,11 @@ class DQN(Trainer):
         )
         norm = self.optimizer.step(learning_rate)
         self.replay.update_priorities(batch.ids, errors)
-        self.updates += 1
-        if self.updates % config.target_every == 0:
-            if config.tau == 1:
-                hard_update(self.target_parameters, self.optimizer.parameters)
-            else:
-                polyak_update(self.target_parameters, self.optimizer.parameters, config.tau)
+        updates, networks = advance(self, "updates"), (self.target_parameters, self.optimizer.parameters)
+        if config.tau == 1:
+            every(updates, config.target_every, hard_update, *networks)
+        else:
+            every(updates, config.target_every, polyak_update, *networks, config.tau)
         return loss, values, errors, norm
 
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zoo_core.accel import Minibatches
+
 
 class Batch(NamedTuple):
     """Arrays on the way into a loss, and tensors inside it."""
@@ -22,18 +24,15 @@ class Batch(NamedTuple):
 
 
 def shuffled_steps(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-    order = rng.permutation(len(batch.actions))
-    columns = [None if column is None else column.take(order, 0) for column in batch]
-    for start in range(0, len(order), size):
-        yield Batch(*[None if column is None else column[start : start + size] for column in columns])
+    return Minibatches.shuffled(batch, size, rng)
 
 
 def shuffled_sequences(batch: Batch, size: int, rng: np.random.Generator, least_steps: int) -> Iterator[Batch]:
     steps, rows = batch.resets.shape
     length = next((n for n in range(least_steps, steps) if steps % n == 0), steps)
     starts = rng.permutation(np.arange(steps * rows).reshape(steps, rows)[::length].ravel())
-    count = max(1, size // length)
-    for first in range(0, len(starts), count):
-        index = starts[first : first + count] + rows * np.arange(length)[:, None]
-        columns = [None if column is None else column[index.ravel()] for column in batch[:-2]]
-        yield Batch._make([*columns, batch.states[index[0]], batch.resets.ravel()[index]])
+    groups = []
+    for firsts in Minibatches.in_groups(starts, max(1, size // length)):
+        index = firsts[:, None] + rows * np.arange(length)[:, None]  # [minibatches, steps, sequences]
+        groups.append([index.reshape(len(index), -1)] * (len(batch) - 2) + [firsts, index])
+    return Minibatches(batch._replace(resets=batch.resets.ravel()), groups)

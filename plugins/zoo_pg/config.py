@@ -24,6 +24,9 @@ class PPOConfig(ActorCriticConfig):
     clip_schedule: Schedule = Field("constant", description="`linear` falls to 0 at the end of the run.")
     kl_coefficient: KLCoefficient = 0.0
     kl_target: float = Field(0.01, gt=0, description="The KL for each rollout that the penalty's weight adapts to.")
+    max_kl: float | None = Field(
+        None, gt=0, description="Stop learning from a rollout once a minibatch's KL is above this."
+    )
     entropy_coefficient: float = Field(0.0, ge=0, description="Weight of the entropy bonus.")
     value_coefficient: float = Field(0.5, ge=0, description="Weight of the value loss.")
     normalize_advantages: bool = Field(True, description="Give each rollout's advantages mean 0 and deviation 1.")

@@ -1,10 +1,12 @@
 """Collect a rollout, estimate advantages, then take a few epochs of clipped (and KL-penalised) steps."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
+from zoo_core.accel import Burst, Minibatches, stop_above
 from zoo_core.api import Context, Report, Rollout, Trainer
 from zoo_core.experience import (
     RewardScaler,
@@ -24,6 +26,7 @@ from zoo_pg.config import PPOConfig, Schedule
 class PolicyGradient(Trainer):
     config: PPOConfig
     network: ActorCritic
+    _explained_variance: float | None = None
     saved = ("network", "optimizer", "collector", "reward_scaler", "rng", "kl_coefficient")
 
     def __init__(self, config: PPOConfig, context: Context) -> None:
@@ -49,23 +52,35 @@ class PolicyGradient(Trainer):
 
         norms = []
         for _ in range(config.epochs):
-            minibatches = list(self.minibatches(batch))
-            for minibatch in minibatches:
-                self.fast_gradient(clip, kl_coefficient, *minibatch)
-                norms.append(self.optimizer.step(learning_rate))
+            minibatches = Minibatches.of(self.minibatches(batch))
+            made = self._burst(minibatches, learning_rate, clip, kl_coefficient)
+            norms += made
+            if len(made) < len(minibatches):
+                break
 
         # The penalty adapts to the KL over the whole rollout; for the logs alone, one minibatch will do.
-        measured = [self.fast_diagnose(clip, *b) for b in (minibatches if config.kl_coefficient else minibatches[:1])]
-        metrics = {name: float(sum(m[name] for m in measured)) / len(measured) for name in measured[0]}
-        metrics |= {"learning_rate": learning_rate, "gradient_norm": sum(norms) / len(norms)}
-        if config.baseline:
-            metrics["explained_variance"] = 1 - metrics["value_loss"] / max(float(batch.returns.var()), 1e-8)
+        count = len(minibatches) if config.kl_coefficient else 1
+        measured = [self.fast_diagnose(clip, *minibatches[n]) for n in range(count)]
+        metrics = {name: float(sum(m[name] for m in measured)) / count for name in measured[0]}
+        metrics |= {"learning_rate": learning_rate, "gradient_norm": sum(norms) / max(len(norms), 1)}
+        if self._explained_variance is not None:
+            metrics["explained_variance"] = self._explained_variance
         if config.kl_coefficient:
             self.kl_coefficient = adapt_kl_coefficient(self.kl_coefficient, metrics["kl"], config.kl_target)
             metrics["kl_coefficient"] = self.kl_coefficient
         if self.network.normalizer.enabled:  # only now, so that the old policy above was the one that acted
             self.network.normalizer.update(rollout.observations[rollout.active])
         return Report(env_steps=rollout.env_steps, updates=len(norms), episodes=rollout.episodes, metrics=metrics)
+
+    @cached_property
+    def _burst(self) -> Burst:
+        return self.context.accel.burst(self._descend)
+
+    def _descend(self, minibatch: Batch, learning_rate: float, clip: np.float32, kl_coefficient: np.float32) -> float:
+        if self.config.max_kl is not None:
+            stop_above(self.fast_diagnose(clip, *minibatch)["kl"], self.config.max_kl)
+        self.fast_gradient(clip, kl_coefficient, *minibatch)
+        return self.optimizer.step(learning_rate)
 
     def prepare(self, rollout: Rollout) -> Batch:
         """Everything that stays fixed during the epochs, one row for each step of each body."""
@@ -87,6 +102,9 @@ class PolicyGradient(Trainer):
             rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, gae_lambda
         )
         returns = advantages + values
+        if config.baseline:
+            variance = float(returns[active].var()) if active.any() else 0.0
+            self._explained_variance = 1 - float(advantages[active].var()) / variance if variance else None
         if config.normalize_advantages and active.sum() > 1:
             advantages = (advantages - advantages[active].mean()) / (advantages[active].std() + 1e-8)
         return Batch(

@@ -1,9 +1,12 @@
 """Learn soft action values from replay, and an actor that maximises them along with its own entropy."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from zoo_core.accel import Burst, current, standard_normal
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.experience import OffPolicyLoop, Replay, ReplayBatch
 from zoo_core.losses import soft_values, temperature_losses
@@ -37,12 +40,16 @@ class SAC(Trainer):
         return loop.run(self.run_updates, steps=200, normalize_each_rollout=True)
 
     def run_updates(self, count: int) -> list[dict[str, np.ndarray]]:
-        return [self.update() for _ in range(count)]
+        return self._burst(count)
+
+    @cached_property
+    def _burst(self) -> Burst:
+        return self.context.accel.burst(self.update)
 
     def update(self) -> dict[str, np.ndarray]:
         config = self.config
-        batch = self.replay.sample(config.batch_size, self.context.progress)
-        noise = self.rng.standard_normal((2, config.batch_size, self.width), np.float32)
+        batch = self.replay.sample(config.batch_size, current(self.context, "progress"))
+        noise = standard_normal(self.rng, (2, config.batch_size, self.width))
         _, (errors, critic_metrics) = self.critic_gradient(batch, noise[0])
         self.critic_optimizer.step(config.learning_rate)
         _, actor_metrics = self.actor_gradient(batch.observations, noise[1])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import traceback
 
 import pytest
 import torch
@@ -36,3 +37,14 @@ def test_schemas_say_which_arguments_change():
 def test_pytorchs_openmp_library_can_be_reached():
     assert torch_internals.openmp_functions("GOMP_parallel")["GOMP_parallel"]
     assert torch_internals.openmp_functions("GOMP_parallel", "no_such_function") == {}
+
+
+def test_modules_keep_their_members_and_hooks_where_the_guards_look():
+    layer, called = torch.nn.Linear(1, 1), []
+    assert {*torch_internals.MODULE_TABLES, *torch_internals.MODULE_HOOKS} <= set(vars(layer))
+    assert set(torch_internals.GLOBAL_HOOKS) <= set(vars(torch.nn.modules.module))
+    layer.weight.register_hook(print)
+    assert list(getattr(layer.weight, torch_internals.TENSOR_HOOKS).values()) == [print]
+    layer.register_forward_hook(lambda *_: called.extend(each.name for each in traceback.extract_stack()[-4:-1]))
+    layer(torch.ones(1))
+    assert tuple(called) == torch_internals.MODULE_CALLS

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from zoo_core.accel.bursts.burst import Burst
 from zoo_core.accel.eager import EagerFunction
 from zoo_core.accel.flat import FlatParameters
 
@@ -28,9 +29,17 @@ class Accelerator:
         """Wrap `loss_fn` so that a call overwrites `flat.gradients` and returns `(loss, aux)`."""
         return self._wrap(loss_fn, flat)
 
+    def burst(self, update: Callable[..., Any]) -> Burst:
+        """Wrap `update`, which calls compiled functions, optimisers and other steps, to run it many times in a call."""
+        return Burst(update, self._compiles)
+
+    @property
+    def _compiles(self) -> bool:
+        return self.enabled and torch.device(self.device).type == "cpu"
+
     def _wrap(self, fn: Callable[..., Any], flat: FlatParameters | None) -> Callable[..., Any]:
         eager = EagerFunction(fn, flat, self.device)
-        if not self.enabled or torch.device(self.device).type != "cpu":
+        if not self._compiles:
             return eager
         from zoo_core.accel.capture.traced import TracedFunction  # The eager path never loads the compiler.
 

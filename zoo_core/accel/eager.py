@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from zoo_core.accel.capture.structure import builder, flatten
-from zoo_core.accel.flat import FlatParameters
 from zoo_core.api import InputError
+
+if TYPE_CHECKING:
+    from zoo_core.accel.flat import FlatParameters
 
 
 class Outcome(NamedTuple):
@@ -28,21 +30,12 @@ class EagerFunction:
     """`fn` with NumPy arrays in and out. With `flat`, `fn` is a loss whose gradient is written there."""
 
     fn: Callable[..., Any]
-    flat: FlatParameters | None
+    flat: "FlatParameters | None"
     device: str
 
     @property
     def name(self) -> str:
-        """The function as its author knows it."""
-        fn = self.fn
-        while isinstance(fn, partial):
-            fn = fn.func
-        if isinstance(fn, MethodType) and not isinstance(fn.__self__, type):
-            return f"{type(fn.__self__).__name__}.{fn.__name__}"
-        name = getattr(fn, "__qualname__", type(fn).__name__).rpartition("<locals>.")[2]
-        if name == "<lambda>":
-            return f"The lambda at {Path(fn.__code__.co_filename).name}:{fn.__code__.co_firstlineno}"
-        return name
+        return function_name(self.fn)
 
     def __call__(self, *args: Any) -> Any:
         result, gradients = self.evaluate(args, self.tensors(args))
@@ -81,6 +74,18 @@ class EagerFunction:
             usable = isinstance(leaf, np.ndarray) and leaf.flags.writeable and min(leaf.strides, default=0) >= 0
             leaf = torch.from_numpy(leaf if usable else np.array(leaf))
         return leaf.detach().to(self.device, copy=True, memory_format=torch.contiguous_format)
+
+
+def function_name(fn: Callable[..., Any]) -> str:
+    """The function as its author knows it."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    if isinstance(fn, MethodType) and not isinstance(fn.__self__, type):
+        return f"{type(fn.__self__).__name__}.{fn.__name__}"
+    name = getattr(fn, "__qualname__", type(fn).__name__).rpartition("<locals>.")[2]
+    if name == "<lambda>":
+        return f"The lambda at {Path(fn.__code__.co_filename).name}:{fn.__code__.co_firstlineno}"
+    return name
 
 
 def to_numpy(leaf: Any) -> np.ndarray:

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from zoo_core.accel.bursts import assign, burst_step, launch
 from zoo_core.api import InputError, RunError
 
 
@@ -56,22 +58,26 @@ class FlatParameters:
                 parameter.grad = view.copy_(parameter.grad.detach().to_dense())
         self.attach_gradients()
 
+    @burst_step
     def copy_from(self, other: "FlatParameters") -> None:
         """Take the values of a network of the same shape."""
         self._check_match(other)
-        self.values.copy_(other.values)
+        assign(self._array, other._array) if self.values.is_cpu else self.values.copy_(other.values)
 
+    @burst_step
     def blend_from(self, other: "FlatParameters", tau: float) -> None:
         """Move the fraction `tau` of the way towards the values of a network of the same shape."""
         self._check_match(other)
         if not self.values.is_cpu:
             self.values.lerp_(other.values, tau)
             return
-        # NumPy, because PyTorch's threads would go on spinning through the traced call that follows.
-        values = self.values.numpy()
-        change = other.values.numpy() - values
-        change *= tau
-        values += change
+        from zoo_core.accel.blending import blend  # numba takes a while to load.
+
+        launch(blend, self._array, other._array, np.asarray(tau))
+
+    @property
+    def _array(self) -> np.ndarray:
+        return self.values.numpy()
 
     def check_attached(self) -> None:
         """Raise if a parameter has left `values`, since changing `values` would then silently do nothing."""

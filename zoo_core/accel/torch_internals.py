@@ -8,6 +8,13 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+GLOBAL_HOOKS = tuple(f"_global{name}" for name in MODULE_HOOKS)
+MODULE_CALLS = ("_wrapped_call_impl", "_call_impl", "inner")
+"""The functions between calling a module and its `forward`."""
+TENSOR_HOOKS = "_backward_hooks"
+
 
 class OperatorMode(TorchDispatchMode):
     """Sends each operator that PyTorch executes, forward and backward, to `handle(op, args, kwargs)`."""
@@ -29,10 +36,6 @@ def written_arguments(op: Any) -> tuple[tuple[int, str], ...]:
     """The position and name of each argument that an operator says it changes."""
     arguments = enumerate(op._schema.arguments)
     return tuple((n, each.name) for n, each in arguments if each.alias_info and each.alias_info.is_write)
-
-
-def gradient_hooks(tensor: torch.Tensor) -> dict[int, Any]:
-    return dict(tensor._backward_hooks or {})
 
 
 def openmp_functions(*names: str) -> dict[str, int]:

@@ -1,14 +1,15 @@
 """Adam over flat buffers: clipping and the step are two vector operations, whatever the number of layers."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from zoo_core.accel import FlatParameters
+from zoo_core.accel.bursts import assign, burst_step, depends_on, launch, number
 from zoo_core.api import InputError, RunError
 from zoo_core.caching import njit
 
@@ -30,12 +31,11 @@ class Adam:
         self.parameters = parameters if isinstance(parameters, FlatParameters) else FlatParameters(parameters)
         self.betas, self.eps, self.weight_decay, self.max_grad_norm = betas, eps, weight_decay, max_grad_norm
         values = self.parameters.values
-        self._steps = 0
+        self._steps, self._learning_rate, self._norm = np.zeros(1, np.int64), np.zeros(1), np.zeros(1)
         self._moments = {"mean": torch.zeros_like(values), "square": torch.zeros_like(values)}
         vectors = [values, self.parameters.gradients, *self._moments.values()]
         self._find_trainable()
-        # PyTorch's own CPU kernels cost three times as much, and leave threads spinning against the fast path's.
-        self._step: Callable[..., float] = _step_arrays if values.is_cpu else _step_tensors
+        # PyTorch's own CPU kernels cost three times as much.
         self._vectors = [vector.numpy() for vector in vectors] if values.is_cpu else vectors
 
     def _find_trainable(self) -> None:
@@ -47,28 +47,32 @@ class Adam:
         self.parameters.gradients.zero_()
         self.parameters.attach_gradients()
 
+    @burst_step
     def step(self, learning_rate: float) -> float:
         """Update the parameters, and return the norm of the gradient before clipping."""
         self.parameters.check_attached()
         self.parameters.gather_gradients()
         if [each.requires_grad for each in self.parameters.parameters] != self._trainable:
             self._find_trainable()
-        (first, second), steps = self.betas, self._steps + 1
+        depends_on(self, "betas", "eps", "weight_decay", "max_grad_norm", "_spans")
         limit = math.inf if self.max_grad_norm is None else self.max_grad_norm
-        rate, unbias = learning_rate / (1 - first**steps), (1 - second**steps) ** -0.5
-        settings = np.array([limit, self.weight_decay, 1 - first, 1 - second, rate, unbias, self.eps], np.float32)
-        norm = self._step(*self._vectors, self._spans, settings)
-        if not math.isfinite(norm):
-            raise RunError(
-                f"The gradient is not finite (its norm is {norm}), so training has diverged. "
-                "Lower `learning_rate`, or scale down very large rewards or observations."
-            )
-        self._steps = steps
-        return norm
+        settings = np.array([limit, self.weight_decay, *self.betas, self.eps], np.float64)
+        assign(self._learning_rate, learning_rate)
+        arguments = (*self._vectors, self._spans, settings, self._learning_rate, self._steps, self._norm)
+        launch(_step_arrays if self.parameters.values.is_cpu else _step_tensors, *arguments, explain=self._diverged)
+        return number(self._norm)
+
+    def _diverged(self) -> NoReturn:
+        raise RunError(
+            f"The gradient is not finite (its norm is {self._norm.item()}), so training has diverged. "
+            "Lower `learning_rate`, or scale down very large rewards or observations."
+        ) from None
 
     def state_dict(self) -> dict[str, Any]:
         """The step count and copies of both moments. The weights belong to the network's own state."""
-        return {"steps": self._steps} | {name: each.numpy(force=True).copy() for name, each in self._moments.items()}
+        return {"steps": self._steps.item()} | {
+            name: each.numpy(force=True).copy() for name, each in self._moments.items()
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Carry on from the state of an optimiser over a network of the same size."""
@@ -76,7 +80,7 @@ class Adam:
             raise InputError(
                 "The saved optimiser is for a network of another size. Use the settings it was saved with."
             )
-        self._steps = int(state["steps"])
+        self._steps[0] = int(state["steps"])
         for name, moment in self._moments.items():
             moment.copy_(torch.tensor(state[name]))
 
@@ -95,16 +99,16 @@ def _trainable_spans(flat: FlatParameters) -> list[tuple[int, int]]:
 
 
 def _step_tensors(
-    values: Tensor, gradients: Tensor, means: Tensor, squares: Tensor, spans: np.ndarray, settings: np.ndarray
-) -> float:
-    limit, decay, mean_rate, square_rate, rate, unbias, eps = settings.tolist()
-    norm = gradients.norm().item()
-    for start, stop in spans.tolist() if math.isfinite(norm) else ():
-        gradient = gradients[start:stop] * min(1.0, limit / (norm + 1e-6)) + decay * values[start:stop]
+    values: Tensor, gradients: Tensor, means: Tensor, squares: Tensor, spans: np.ndarray, *rest: Any
+) -> None:
+    settings, learning_rate, steps, norm = rest
+    norm[0] = gradients.norm().item()
+    scale, decay, mean_rate, square_rate, rate, unbias, eps = _begin_step(settings, learning_rate, steps, norm)
+    for start, stop in spans.tolist():
+        gradient = gradients[start:stop] * scale + decay * values[start:stop]
         mean = means[start:stop].lerp_(gradient, mean_rate)
         square = squares[start:stop].lerp_(gradient * gradient, square_rate)
         values[start:stop].addcdiv_(mean, square.sqrt() * unbias + eps, value=-rate)
-    return norm
 
 
 @njit(cache=True)
@@ -115,13 +119,34 @@ def _step_arrays(
     squares: np.ndarray,
     spans: np.ndarray,
     settings: np.ndarray,
-) -> float:
-    norm = math.sqrt(_sum_of_squares(gradients))
-    if math.isfinite(norm):
-        settings[0] = min(1.0, settings[0] / (norm + 1e-6))
-        for start, stop in spans:
-            _update(values[start:stop], gradients[start:stop], means[start:stop], squares[start:stop], settings)
-    return norm
+    learning_rate: np.ndarray,
+    steps: np.ndarray,
+    norm: np.ndarray,
+) -> None:
+    norm[0] = math.sqrt(_sum_of_squares(gradients))
+    factors = _begin_step(settings, learning_rate, steps, norm)
+    for start, stop in spans:
+        _update(values[start:stop], gradients[start:stop], means[start:stop], squares[start:stop], factors)
+
+
+@njit(cache=True)
+def _begin_step(settings: np.ndarray, learning_rate: np.ndarray, steps: np.ndarray, norm: np.ndarray) -> tuple:
+    """Counts the step, and gives its factors in the order that `_update` takes them."""
+    if not math.isfinite(norm[0]):
+        raise FloatingPointError
+    limit, decay, first, second, eps = settings
+    steps[0] += 1
+    rate, unbias = learning_rate[0] / (1 - first ** float(steps[0])), (1 - second ** float(steps[0])) ** -0.5
+    scale, single = min(1.0, np.float32(limit) / (norm[0] + 1e-6)), np.float32
+    return (
+        single(scale),
+        single(decay),
+        single(1 - first),
+        single(1 - second),
+        single(rate),
+        single(unbias),
+        single(eps),
+    )
 
 
 # Reassociation lets the sum be vectorised. Its order is fixed at compile time, so it repeats exactly.
@@ -134,10 +159,8 @@ def _sum_of_squares(vector: np.ndarray) -> float:
 
 
 @njit(cache=True, error_model="numpy")
-def _update(
-    values: np.ndarray, gradients: np.ndarray, means: np.ndarray, squares: np.ndarray, settings: np.ndarray
-) -> None:
-    scale, decay, mean_rate, square_rate, rate, unbias, eps = settings
+def _update(values: np.ndarray, gradients: np.ndarray, means: np.ndarray, squares: np.ndarray, factors: tuple) -> None:
+    scale, decay, mean_rate, square_rate, rate, unbias, eps = factors
     zero, tiny = np.float32(0), np.float32(1e-30)
     for index in range(values.size):
         gradient = gradients[index] * scale + decay * values[index]

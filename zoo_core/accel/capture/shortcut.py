@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core.accel.bursts.tape import WATCHED
 from zoo_core.accel.capture.structure import flatten
 
 Shortcut = Callable[[Any, Callable[..., Any]], Callable[..., Any]]
@@ -19,7 +20,7 @@ def shortcut(
 
     The source holds only our templates and numbered names.
     """
-    scope: dict[str, Any] = {"ready": ready, "finish": finish}
+    scope: dict[str, Any] = {"__name__": __name__, "ready": ready, "finish": finish, "watched": WATCHED}
     buffers, numbers = iter(inputs), count()
     tests: list[str] = []
     copies: list[str] = []
@@ -52,7 +53,7 @@ def shortcut(
 
     for position, argument in enumerate(example):
         match(f"args[{position}]", argument)
-    condition = " and ".join([f"len(args) == {len(example)}", *tests, "ready()"])
+    condition = " and ".join(["not watched", f"len(args) == {len(example)}", *tests, "ready()"])
     # No check is due unless the next count is a power of two. An error comes up again in `other`, which deals with it.
     exec(
         f"""

@@ -15,7 +15,7 @@ from zoo_core.accel.capture.operators import Untraceable
 from zoo_core.accel.capture.recording import Place, Recording
 from zoo_core.accel.capture.shortcut import Shortcut, shortcut
 from zoo_core.accel.capture.state import Snapshot
-from zoo_core.accel.capture.structure import copier, flatten
+from zoo_core.accel.capture.structure import builder, copier, flatten
 from zoo_core.accel.codegen.program import Program, aligned_empty
 from zoo_core.accel.eager import EagerFunction, Outcome, to_numpy
 from zoo_core.accel.guards import Guard
@@ -38,12 +38,14 @@ class Trace:
         self._steps = recording.steps
         self._outside = [to_numpy(tensor) for tensor in recording.outside]
         self._changed = list(recording.changed.values())
-        self._build = copier(outcome.result)
+        self._build, self.structure = copier(outcome.result), builder(outcome.result)
 
         values = [lowering.value(leaf) for leaf in _leaves(outcome.result)]
         self.inputs, self.results = lowering.inputs, [aligned_empty(each.shape, each.dtype) for each in values]
         outputs = [*zip(values, self.results, strict=True), *self._gradient_outputs(lowering, outcome)]
         outputs += [(lowering.value(each), to_numpy(each)) for each in self._written(recording)]
+        self.written = [array for _, array in outputs[len(values) :]]
+        """The gradients and other tensors that the program changes."""
         self.program = Program(outputs, lowering.effects, torch.get_num_threads())
         self.guard = Guard(recording.outside, eager.flat)
         self.calls = 1

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable
+from functools import partial
 from itertools import chain
 from traceback import walk_tb
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from zoo_core.accel.bursts.tape import WATCHED, NotCompilable, recording, unwatched
+from zoo_core.accel.bursts.traced_step import record_call, refuse_numbers
 from zoo_core.accel.capture.operators import Untraceable
 from zoo_core.accel.capture.structure import flatten
 from zoo_core.accel.capture.trace import Trace
@@ -73,7 +76,17 @@ class TracedFunction:
         return None
 
     def _call_any(self, *args: Any) -> Any:
+        if not WATCHED:
+            return self._call(*args)
+        refuse_numbers(args)
+        return unwatched(self._call, args, {})
+
+    def _call(self, *args: Any) -> Any:
         signature, arrays = _signature(args)
+        if tape := recording():
+            if (trace := self._find(signature)) is None:
+                raise NotCompilable(f"calls {self._name}, which is not compiled")
+            return record_call(tape, trace, arrays, partial(self._eager, *args))
         if (trace := self._find(signature)) is None:
             return self._call_unmatched(signature, args, arrays)
         calls = trace.calls = trace.calls + 1

@@ -2,15 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from zoo_core.accel.flat import FlatParameters
 from zoo_core.accel.guards.facts import Fact, broken, compile_test, equal, stamp_reader
 from zoo_core.accel.guards.probe import Probe
 from zoo_core.accel.guards.survey import same_bytes
+from zoo_core.accel.torch_internals import TENSOR_HOOKS
+
+if TYPE_CHECKING:
+    from zoo_core.accel.flat import FlatParameters
 
 _MAX_MOVES = 8
 
@@ -22,8 +27,9 @@ class Guard:
     keeps moving for another reason, as a trainer's does when it counts steps, has its facts tested in full.
     """
 
-    def __init__(self, read: list[Tensor], flat: FlatParameters | None) -> None:
+    def __init__(self, read: list[Tensor], flat: "FlatParameters | None") -> None:
         self._read = read
+        self._includers: WeakSet[Guard] = WeakSet()
         self._moves: Counter[int] = Counter()
         self._facts = [
             equal("the default dtype", "{}()", (torch.get_default_dtype,), torch.get_default_dtype()),
@@ -49,10 +55,19 @@ class Guard:
             self._facts.append(Fact("a tensor's memory", "{}() == {}", (each.data_ptr, each.data_ptr())))
         self._arm()
 
+    def include(self, other: "Guard") -> None:
+        """Hold only while `other` does. The facts that both have are tested once."""
+        known = {(fact.template, *map(id, fact.objects)) for fact in self._facts}
+        self._facts += [fact for fact in other._facts if (fact.template, *map(id, fact.objects)) not in known]
+        other._includers.add(self)
+        self._arm()
+
     def revoke(self) -> None:
         """Fail from now on, for those who have kept `holds`."""
         self._facts = [Fact("the trace", "False", ())]
         self._arm()
+        for guard in self._includers:
+            guard.revoke()
 
     def changed_value(self) -> str:
         """The name of a value that has changed."""
@@ -89,13 +104,12 @@ class Guard:
         return True
 
 
-def _gradient_facts(flat: FlatParameters) -> Iterator[Fact]:
+def _gradient_facts(flat: "FlatParameters") -> Iterator[Fact]:
     for each, view in zip(flat.parameters, flat.gradient_views, strict=True):
         yield equal("requires_grad", "{}.requires_grad", (each,), each.requires_grad)
         if each.requires_grad:
-            hooks = dict(each._backward_hooks or {})
-            yield Fact(
-                "a parameter's hooks", "{}._backward_hooks == {}" if hooks else "not {}._backward_hooks", (each, hooks)
-            )
+            hooks = dict(getattr(each, TENSOR_HOOKS) or {})
+            place = "{}." + TENSOR_HOOKS
+            yield Fact("a parameter's hooks", place + " == {}" if hooks else "not " + place, (each, hooks))
             # This one mends itself, since the trace is still right after a `zero_grad()`.
             yield Fact("grad", "({}.grad is {} or not {}())", (each, view, flat.attach_gradients))

@@ -1,7 +1,8 @@
 """Watches one call in plain PyTorch, to learn which Python state it reads and whether it changes any."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from types import FrameType, ModuleType
 from typing import Any
@@ -12,10 +13,10 @@ from torch import nn
 
 from zoo_core.accel.guards.bytecode import Reader, reader_of
 from zoo_core.accel.guards.facts import Fact, broken
-from zoo_core.accel.guards.survey import Survey, is_library
+from zoo_core.accel.guards.survey import Survey, is_library, unchanged
+from zoo_core.accel.torch_internals import GLOBAL_HOOKS, MODULE_CALLS, MODULE_HOOKS
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_MODULE_CALL = Reader(attributes=("forward", *_HOOKS), globals=tuple(f"_global{name}" for name in _HOOKS))
+_MODULE_CALL = Reader(attributes=("forward", *MODULE_HOOKS), globals=GLOBAL_HOOKS)
 _OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "_random", "select", "_sqlite3", "_queue"}
 _OUTSIDE_CALLS = {"print", "input", "open", "start_new_thread", "start_joinable_thread"}
 _OUTSIDE_CALLS |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
@@ -37,6 +38,9 @@ class Probe:
         self.obstacle = ""
         self.only_cached = False
         """Whether all that the call changed was to fill in a `cached_property`, so that it is safe to repeat."""
+        self.ignored: set[tuple[int, str]] = set()
+        """Attributes to leave out, each by the id of its object's `__dict__` and its name."""
+        self.is_noting = False
         self._cached: set[tuple[int, int]] = set()
         self._survey = Survey()
         self._survey.visit(fn, Reader(), "the function", lasting=True)
@@ -56,7 +60,7 @@ class Probe:
         if hasattr(self._profiler, "enable"):  # cProfile's hook is not a Python function.
             self._profiler.enable()
         survey, lasting = self._survey, self._survey.lasting()
-        self.facts = [fact for owner in lasting for fact in survey.facts[owner].values()]
+        self.facts = [fact for owner in lasting for key, fact in survey.facts[owner].items() if key not in self.ignored]
         self.shared_arrays = _of(lasting, survey.shared_arrays)
         self.tensors = _of(lasting, survey.tensors)
         self._torch_state = _of(lasting, survey.torch_state)
@@ -65,6 +69,17 @@ class Probe:
             self.obstacle = f"changes Python state (`{changed[0].label}`); make that change outside"
         self.obstacle = self.obstacle or next(iter(_of(lasting, survey.obstacles)), "")
         del self._survey
+
+    @contextmanager
+    def allowing_draws(self) -> Iterator[None]:
+        """What is drawn from random generators inside does not count as a change."""
+        facts = self._survey.call_facts
+        intact = {owner: fact for owner, fact in facts.items() if not broken([fact])}
+        try:
+            yield
+        finally:
+            for owner, fact in intact.items():
+                facts[owner] = unchanged(fact.label, *fact.objects[:2])
 
     def swap_torch_state(self) -> None:
         """Undo what the call did to tensors and PyTorch's generators, so that a trace can do it. Again, to redo it."""
@@ -82,6 +97,7 @@ class Probe:
     def _observe(self, frame: FrameType, event: str, arg: Any) -> None:
         if self.obstacle:
             return
+        self.is_noting = True
         try:
             if event == "call":
                 self._start(frame)
@@ -91,6 +107,7 @@ class Probe:
                 self._call_builtin(arg, self._frames[-1][0])
         except Exception as error:  # An odd object must not break the user's call.
             self.obstacle = self.obstacle or f"cannot be watched ({error})"
+        self.is_noting = False
 
     def _start(self, frame: FrameType) -> None:
         caller = self._frames[-1][0] if self._frames else _IGNORED
@@ -107,7 +124,7 @@ class Probe:
             return
         if module == "torch.autograd" and name == "backward":
             self.obstacle = "calls backward(); use `accel.gradient`"
-        if module == nn.Module.__module__ and name in ("_wrapped_call_impl", "_call_impl", "inner"):
+        if module == nn.Module.__module__ and name in MODULE_CALLS:
             self._survey.visit_globals(frame.f_globals, _MODULE_CALL)
             self._survey.visit(variables["self"], _MODULE_CALL, type(variables["self"]).__name__)
             return

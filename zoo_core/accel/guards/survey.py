@@ -21,13 +21,13 @@ from torch import Tensor, nn
 
 from zoo_core.accel.guards.bytecode import ANY_USE, AS_TENSOR, Reader, reader_of
 from zoo_core.accel.guards.facts import MISSING, PLAIN_TYPES, Fact, cell_stamp, dict_stamp, equal, type_stamp
+from zoo_core.accel.torch_internals import MODULE_TABLES
 
 MAX_ITEMS, MAX_BYTES = 4096, 65536
 """The largest container and array that are worth comparing on every call."""
 MAX_OBJECTS = 200_000
 
 _LIBRARIES = ("torch", "numpy", "numba")
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _RANDOM_TYPES = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _FIXED_LAYOUTS = (Tensor, np.ndarray, np.dtype, torch.dtype, torch.device, slice, range)
@@ -165,7 +165,7 @@ class Survey:
         elif kind is torch.Generator:
             self.torch_state.setdefault(id(item), (item, item.get_state()))
         elif issubclass(kind, _RANDOM_TYPES) and kind is not random.SystemRandom:
-            self.call_facts.setdefault(id(item), _unchanged(f"the random state of {label}", pickle.dumps, item))
+            self.call_facts.setdefault(id(item), unchanged(f"the random state of {label}", pickle.dumps, item))
         elif issubclass(kind, Iterator) and not hasattr(item, "__dict__"):
             self.obstacles[id(item)] = f"uses the iterator `{label}`"
 
@@ -233,7 +233,7 @@ class Survey:
         if _is_mutable_class(kind):
             self._note(item, "type", Fact(label, "type({}) is {}", (item, kind), type_stamp(item)))
             self._link(None, kind, reader, kind.__name__)
-        tables = [holder[name] for name in _MODULE_TABLES if name in holder] if issubclass(kind, nn.Module) else []
+        tables = [holder[name] for name in MODULE_TABLES if name in holder] if issubclass(kind, nn.Module) else []
         slots = [name for each in kind.__mro__ for name in vars(each).get("__slots__", ())] if reflects else []
         for name in [*names, *slots]:
             descriptor = next((vars(each)[name] for each in kind.__mro__ if name in vars(each)), None)
@@ -287,7 +287,7 @@ def same_bytes(label: str, item: Any) -> Fact:
     return Fact(label, "{}() == {}", (read, read()))
 
 
-def _unchanged(label: str, read: Callable[[Any], Any], item: Any) -> Fact:
+def unchanged(label: str, read: Callable[[Any], Any], item: Any) -> Fact:
     return Fact(label, "{}({}) == {}", (read, item, read(item)))
 
 

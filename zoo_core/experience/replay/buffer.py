@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zoo_core.accel.bursts import assign, burst_step, depends_on, launch, uniform
 from zoo_core.api import Extra, InputError, Rollout, Spaces, require_memory
 from zoo_core.api.errors import available_memory
 from zoo_core.api.layouts import extra_bytes
 from zoo_core.experience.replay.episodes import EpisodeIndex
 from zoo_core.experience.replay.extras import ExtraStorage
 from zoo_core.experience.replay.n_step import NStepWindows, Windows
-from zoo_core.experience.replay.priorities import Priorities, draw_evenly
+from zoo_core.experience.replay.priorities import Priorities, anneal_beta
 from zoo_core.experience.replay.storage import TransitionStorage
 from zoo_core.experience.replay_config import ReplayConfig
 
@@ -83,6 +84,7 @@ class Replay:
         self._priorities = Priorities(self.capacity, config.priority_alpha) if config.prioritized else None
         self._extras = ExtraStorage(extras, self.capacity) if extras else None
         self._episodes = EpisodeIndex(self.capacity, rows) if episodes else None
+        self._progress, self._beta = np.zeros(1), np.zeros(1)
         self._allocate(0)
 
     def __len__(self) -> int:
@@ -107,6 +109,7 @@ class Replay:
         if self._priorities is not None:
             self._priorities.advance(storage.oldest, storage.added)
 
+    @burst_step
     def sample(self, batch_size: int, progress: float = 1.0) -> ReplayBatch:
         """Draw with replacement. `progress` is the fraction of the run that has passed, and sets beta."""
         self._draw(batch_size, progress)
@@ -147,6 +150,7 @@ class Replay:
         ids = self._held(ids)
         return self._extras.read(self._windows.read(ids).last_ids if last else ids)
 
+    @burst_step
     def update_priorities(self, ids: np.ndarray, errors: np.ndarray) -> None:
         """Set priorities from unweighted TD errors. Ids that have since left the buffer are passed over."""
         if self._priorities is not None:
@@ -155,7 +159,7 @@ class Replay:
     def metrics(self, progress: float) -> dict[str, float]:
         """For a `Report`: how full the buffer is and, with priorities, beta."""
         fill = {"replay_fill": len(self) / self.capacity}
-        return fill if self._priorities is None else {**fill, "beta": self._beta(progress)}
+        return fill if self._priorities is None else {**fill, "beta": self._beta_at(progress).item()}
 
     def state_dict(self) -> dict[str, Any]:
         contents = {name: piece.state_dict() for name, piece in self._pieces().items()}
@@ -185,12 +189,12 @@ class Replay:
             )
         if batch_size != len(self._ids):
             self._allocate(batch_size)
-        ids, weights = self._ids, self._weights
-        uniforms = self._rng.random(batch_size)
+        depends_on(self, "config")
+        uniforms = uniform(self._rng, self._uniforms)
         if self._priorities is None:
-            draw_evenly(uniforms, storage.oldest, size, ids)
+            storage.draw_evenly(uniforms, self._ids)
         else:
-            self._priorities.draw(uniforms, self._beta(progress), ids, weights)
+            self._priorities.draw(uniforms, self._beta_at(progress), self._ids, self._weights)
 
     def _held(self, ids: np.ndarray) -> np.ndarray:
         ids, oldest = np.ascontiguousarray(ids, np.int64), self._storage.oldest
@@ -198,9 +202,10 @@ class Replay:
             raise InputError(f"The buffer holds the ids from {oldest} up to {self.added}. Read a batch before adding.")
         return ids
 
-    def _beta(self, progress: float) -> float:
-        start = self.config.priority_beta
-        return start + (1.0 - start) * min(progress, 1.0)
+    def _beta_at(self, progress: float) -> np.ndarray:
+        assign(self._progress, progress)
+        launch(anneal_beta, float(self.config.priority_beta), self._progress, self._beta)
+        return self._beta
 
     def _pieces(self) -> dict[str, Any]:
         pieces = {"storage": self._storage, "windows": self._windows, "priorities": self._priorities}
@@ -208,7 +213,7 @@ class Replay:
         return {name: piece for name, piece in pieces.items() if piece is not None}
 
     def _allocate(self, batch_size: int) -> None:
-        self._ids = np.empty(batch_size, np.int64)
+        self._ids, self._uniforms = np.empty(batch_size, np.int64), np.empty(batch_size)
         self._weights = np.ones(batch_size, np.float32)
         self._sums = Windows(np.empty_like(self._weights), np.empty_like(self._weights), np.empty_like(self._ids))
 

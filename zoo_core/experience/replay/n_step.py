@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zoo_core.accel.bursts import depends_on, launch
 from zoo_core.api import InputError
 from zoo_core.caching import njit
 
@@ -43,7 +44,8 @@ class NStepWindows:
         """The windows that begin at `ids`."""
         if out is None:
             out = Windows(np.empty(len(ids), np.float32), np.empty(len(ids), np.float32), np.empty(len(ids), np.int64))
-        _sum(self._rewards, self._next, self.n, self.gamma, ids, *out)
+        depends_on(self, "n", "gamma")
+        launch(_sum, self._rewards, self._next, self.n, self.gamma, ids, *out)
         return out
 
     def follow(self, ids: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

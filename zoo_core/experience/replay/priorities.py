@@ -1,10 +1,11 @@
 """Which transitions to draw, and how much each then counts."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from zoo_core.accel.bursts import as_array, depends_on, launch
 from zoo_core.api import InputError, RunError
 from zoo_core.caching import njit
 from zoo_core.experience.replay.sum_tree import SumTree, find_leaf, set_leaf
@@ -20,51 +21,59 @@ class Priorities:
         self.tree = SumTree(capacity)
         self.capacity = capacity
         self.alpha = float(alpha)
-        self.oldest = self.added = 0
-        self.highest = 1.0  # before alpha, which would otherwise be applied again to each newcomer
+        self._held = np.zeros(2, np.int64)  # oldest and added
+        self._highest = np.ones(1)  # before alpha, which would otherwise be applied again to each newcomer
 
     def advance(self, oldest: int, added: int) -> None:
         """Forget the ids below `oldest`, and give the new ones below `added` the highest priority so far."""
-        tree = self.tree
-        _advance(
-            tree.nodes, tree.first_leaf, self.capacity, self.oldest, self.added, oldest, added, self.highest**self.alpha
-        )
-        self.oldest, self.added = oldest, added
+        _advance(*self._state(), self.alpha, self._highest, oldest, added)
 
-    def draw(self, uniforms: np.ndarray, beta: float, ids: np.ndarray, weights: np.ndarray) -> None:
+    def draw(self, uniforms: np.ndarray, beta: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> None:
         """Fill `ids` with one draw from each equal share of the total, and `weights` with importance weights."""
-        _draw(self.tree.nodes, self.tree.first_leaf, self.capacity, self.oldest, uniforms, beta, ids, weights)
+        launch(_draw, *self._state(), uniforms, beta, ids, weights)
 
     def update(self, ids: np.ndarray, errors: np.ndarray) -> None:
-        ids, errors = np.asarray(ids, np.int64), np.asarray(errors)
+        ids, errors = as_array(ids, np.int64), np.asarray(errors)
         if ids.ndim != 1 or errors.shape != ids.shape:
             raise InputError(f"Give one error for each id: the ids have shape {ids.shape}, the errors {errors.shape}.")
-        tree = self.tree
-        highest = _update(tree.nodes, tree.first_leaf, self.capacity, self.oldest, self.added, self.alpha, ids, errors)
-        if highest < 0:
-            raise RunError("Training has diverged: a TD error is not finite. Try a lower learning_rate.")
-        self.highest = max(self.highest, highest)
+        launch(_update, *self._state(), self.alpha, self._highest, ids, errors, explain=_diverged)
 
     def state_dict(self) -> dict[str, Any]:
-        leaves = self.tree.values[: self.added]
-        return {"oldest": self.oldest, "added": self.added, "highest": self.highest, "leaves": leaves}
+        oldest, added = self._held.tolist()
+        return {"oldest": oldest, "added": added, "highest": self._highest.item(), "leaves": self.tree.values[:added]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.oldest, self.added, self.highest = state["oldest"], state["added"], state["highest"]
+        self._held[:], self._highest[0] = (state["oldest"], state["added"]), state["highest"]
         self.tree = SumTree(self.capacity)
         self.tree.set(np.arange(len(state["leaves"])), state["leaves"])
 
+    def _state(self) -> tuple[np.ndarray, int, int, np.ndarray]:
+        depends_on(self, "tree", "alpha")
+        return self.tree.nodes, self.tree.first_leaf, self.capacity, self._held
+
+
+def _diverged() -> NoReturn:
+    raise RunError("Training has diverged: a TD error is not finite. Try a lower learning_rate.") from None
+
 
 @njit(cache=True)
-def draw_evenly(uniforms: np.ndarray, oldest: int, size: int, ids: np.ndarray) -> None:
-    for position in range(len(ids)):
-        ids[position] = oldest + int(uniforms[position] * size)
+def anneal_beta(start: float, progress: np.ndarray, beta: np.ndarray) -> None:
+    beta[0] = start + (1.0 - start) * min(progress[0], 1.0)
 
 
 @njit(cache=True)
 def _advance(
-    nodes: np.ndarray, first: int, capacity: int, was_oldest: int, was_added: int, oldest: int, added: int, leaf: float
+    nodes: np.ndarray,
+    first: int,
+    capacity: int,
+    held: np.ndarray,
+    alpha: float,
+    highest: np.ndarray,
+    oldest: int,
+    added: int,
 ) -> None:
+    (was_oldest, was_added), leaf = held, highest[0] ** alpha
+    held[0], held[1] = oldest, added
     # Slots that a newcomer is about to take need no clearing.
     for gone in range(max(was_oldest, added - capacity), oldest):
         set_leaf(nodes, first, gone % capacity, 0.0)
@@ -77,19 +86,19 @@ def _draw(
     nodes: np.ndarray,
     first: int,
     capacity: int,
-    oldest: int,
+    held: np.ndarray,
     uniforms: np.ndarray,
-    beta: float,
+    beta: np.ndarray,
     ids: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    share = nodes[0] / len(ids)
+    oldest, share = held[0], nodes[0] / len(ids)
     least = np.inf
     for position in range(len(ids)):
         ids[position] = find_leaf(nodes, first, (position + uniforms[position]) * share)
         least = min(least, nodes[first + ids[position]])
     for position in range(len(ids)):
-        weights[position] = (least / nodes[first + ids[position]]) ** beta
+        weights[position] = (least / nodes[first + ids[position]]) ** beta[0]
         ids[position] = oldest + (ids[position] - oldest) % capacity
 
 
@@ -98,20 +107,17 @@ def _update(
     nodes: np.ndarray,
     first: int,
     capacity: int,
-    oldest: int,
-    added: int,
+    held: np.ndarray,
     alpha: float,
+    highest: np.ndarray,
     ids: np.ndarray,
     errors: np.ndarray,
-) -> float:
-    """Gives the highest priority that was set, or -1 having changed nothing if an error is not finite."""
+) -> None:
     for error in errors:
         if not abs(error) < np.inf:
-            return -1.0
-    highest = 0.0
+            raise FloatingPointError
     for position in range(len(ids)):
-        if oldest <= ids[position] < added:  # otherwise the slot has gone to another transition since the draw
+        if held[0] <= ids[position] < held[1]:  # otherwise the slot has gone to another transition since the draw
             priority = max(abs(errors[position]), _FLOOR)
-            highest = max(highest, priority)
+            highest[0] = max(highest[0], priority)
             set_leaf(nodes, first, ids[position] % capacity, priority**alpha)
-    return highest

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zoo_core.accel.bursts import launch
 from zoo_core.api import InputError, ObservationLayout, Rollout, Spaces
 from zoo_core.caching import njit
 
@@ -103,13 +104,17 @@ class TransitionStorage:
         )
         return ids, previous_ids
 
+    def draw_evenly(self, uniforms: np.ndarray, ids: np.ndarray) -> None:
+        """Fill `ids` with the held id that each number in [0, 1) falls on."""
+        launch(_draw_evenly, self._counts, uniforms, ids)
+
     def read(self, ids: np.ndarray, last_ids: np.ndarray) -> Transitions:
         """The observations and actions of `ids` with the successors of `last_ids`. The next read reuses the arrays."""
         if self._out is None or len(self._out.actions) != len(ids):
             self._out = self._allocate(len(ids))
             self._out_bytes = self._bytes_of(self._out)
         pool, _, _, frames, actions, masks = self._arrays.values()
-        _read(pool, frames, actions, masks, self._counts, ids, last_ids, *self._out_bytes)
+        launch(_read, pool, frames, actions, masks, self._counts, ids, last_ids, *self._out_bytes)
         return self._out
 
     def gather(self, ids: np.ndarray) -> Transitions:
@@ -268,6 +273,12 @@ def _add(
         ids[step, row] = latest[row, 0] = new
         latest[row, 1] = not (terminated[step, row] or truncated[step, row] or resets[step, row])
         counts[_ADDED] += 1
+
+
+@njit(cache=True, boundscheck=True)
+def _draw_evenly(counts: np.ndarray, uniforms: np.ndarray, ids: np.ndarray) -> None:
+    for position in range(len(ids)):
+        ids[position] = counts[_OLDEST] + int(uniforms[position] * (counts[_ADDED] - counts[_OLDEST]))
 
 
 @njit(cache=True)

@@ -1,0 +1,199 @@
+"""A recorded update as machine code that runs it many times."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo_core.accel.bursts.minibatches import Minibatches
+from zoo_core.accel.bursts.steps import copy_bytes
+from zoo_core.accel.bursts.tape import Branch, Instruction, NotCompilable, Slot, Tape, map_leaves
+from zoo_core.accel.codegen import native
+from zoo_core.accel.codegen.arithmetic import OUT_OF_RANGE
+from zoo_core.accel.codegen.assembly import Function, Index, Vector
+from zoo_core.accel.codegen.program import aligned_empty
+from zoo_core.accel.codegen.target import host
+from zoo_core.accel.guards import Guard
+
+_TURNS, _FIRST, _DONE, _FAILED = range(4)
+_MOST_TURNS, _MOST_RESULT_BYTES = 1024, 1_000_000
+
+
+class Arguments:
+    """The slots that an update is recorded with: a minibatch, if there are any, and then the burst's arguments."""
+
+    def __init__(self, args: tuple[Any, ...], minibatches: Minibatches | None, position: int) -> None:
+        self.slots = [_slot_for(each) for each in args]
+        self.cells = [(n, each.buffer) for n, each in enumerate(self.slots) if type(each) is Slot]
+        self.gathers: list[tuple[int, np.ndarray, int, int]] = []
+        """For each column: its position, its buffer, its length, and how many of its rows a minibatch takes."""
+        if minibatches is not None:
+            example, group = minibatches[position], minibatches.locate(position)[0]
+            columns = map_leaves(_slot_for, example)
+            self.slots.insert(0, columns)
+            self.gathers = [
+                (n, slot.buffer, len(minibatches.columns[n]), group[n][0].size)
+                for n, slot in enumerate(columns)
+                if slot is not None
+            ]
+
+
+def _slot_for(value: Any) -> Any:
+    if not isinstance(value, float | np.generic | np.ndarray):
+        return value
+    array = np.asarray(value)
+    if array.dtype.hasobject:
+        raise NotCompilable("takes an array of objects")
+    return Slot(aligned_empty(array.shape, array.dtype), is_number=type(value) is float)
+
+
+class Loop:
+    """`run` makes up to `allowance()` turns. `holds()` must be true first."""
+
+    def __init__(self, tape: Tape, arguments: Arguments, result: Any, guard: Guard) -> None:
+        self._guard, self.holds = guard, guard.holds
+        self.turns_made = 0
+        self._tape, self._arguments = tape, arguments
+        self._traces = list(Counter(tape.traces).items())
+        self._loads = [*tape.loads, *tape.counters.values()]
+        self._counters = list(tape.counters.values())
+        slots: list[Slot] = []
+        map_leaves(lambda leaf: slots.append(leaf) if type(leaf) is Slot else None, result)
+        size = sum(slot.buffer.nbytes for slot in slots)
+        self._capacity = max(1, min(_MOST_TURNS, _MOST_RESULT_BYTES // max(size, 1)))
+        self._stacks = [np.empty((self._capacity, *slot.buffer.shape), slot.buffer.dtype) for slot in slots]
+        self._results = _result_reader(result, self._stacks)
+        self._control = np.zeros(4, np.int64)
+        self._controls = self._control.data
+        self._explanations: list[Any] = [None]
+        # The addresses of each column and of its row numbers come first, and are set for each burst.
+        self._pointees: list[Any] = [0] * (2 * len(arguments.gathers))
+        code = native.load(self._text(slots), host())
+        self._table = np.array(
+            [each if isinstance(each, int) else each.ctypes.data for each in self._pointees], np.uintp
+        )
+        self._run = native.as_function(code.address, self._table.ctypes.data, True, code)
+
+    def allowance(self) -> int:
+        """How many turns can pass before a compiled function is due to check itself, in a turn of plain Python."""
+        most = self._capacity
+        for trace, uses in self._traces:
+            most = min(most, ((1 << trace.calls.bit_length()) - 1 - trace.calls) // uses)
+        return most
+
+    def gather_from(self, minibatches: Minibatches, group: list[np.ndarray], first: int) -> None:
+        self._controls[_FIRST] = first
+        for slot, (n, *_) in enumerate(self._arguments.gathers):
+            self._table[2 * slot : 2 * slot + 2] = minibatches.columns[n].ctypes.data, group[n].ctypes.data
+
+    def run(self, turns: int, args: tuple[Any, ...]) -> list[Any]:
+        """The result of each turn. There are fewer than `turns` if the update stopped the burst."""
+        for n, cell in self._arguments.cells:
+            cell[...] = args[n]
+        for cell, owner, name in self._loads:
+            cell[...] = getattr(owner, name)
+        controls = self._controls
+        controls[_TURNS], controls[_FAILED] = turns, 0
+        failure = None
+        try:
+            self._run()
+        except Exception as error:
+            failure = error
+        finally:
+            for cell, owner, name in self._counters:
+                setattr(owner, name, cell.item())
+            for trace, uses in self._traces:
+                trace.calls += uses * controls[_DONE]
+        if failure:
+            if explain := self._explanations[controls[_FAILED]]:
+                explain()
+            raise failure
+        self.turns_made += controls[_DONE]
+        return self._results(controls[_DONE])
+
+    def _text(self, slots: list[Slot]) -> str:
+        f = Function()
+
+        def at(item: Any) -> str:
+            self._pointees.append(item)
+            return entry(len(self._pointees) - 1)
+
+        def entry(slot: int) -> str:
+            return f.let(f"load ptr, ptr {f.address('%table', 'ptr', slot)}")
+
+        def control(field: int) -> str:
+            return f.address(at(self._control), "i64", field)
+
+        def fail_unless_zero(status: str, explain: Any) -> None:
+            self._explanations.append(explain)
+            with f.when(failed := f.let(f"icmp ne i64 {status}, 0")):
+                f.do(f"store i64 {len(self._explanations) - 1}, ptr {control(_FAILED)}")
+            f.return_if(failed, status)
+
+        def emit(instructions: Sequence[Instruction | Branch]) -> None:
+            for each in instructions:
+                if isinstance(each, Instruction):
+                    if status := each.emit(f, at):
+                        fail_unless_zero(status, each.explain)
+                elif each.body is None:
+                    f.return_if(each.condition(f, at), 0)
+                else:
+                    with f.when(each.condition(f, at)):
+                        emit(each.body)
+
+        def turn(n: Index, carried: list[Vector]) -> list[Vector]:
+            position = f.index([(n, 1), (f.let(f"load i64, ptr {control(_FIRST)}"), 1)])
+            for column, (_, buffer, length, count) in enumerate(self._arguments.gathers):
+                rows = f.address(entry(2 * column + 1), "i64", f.index([(position, count)]))
+                _gather(f, at(buffer), entry(2 * column), rows, count, buffer.nbytes // count, length)
+            emit(self._tape.instructions)
+            for slot, stack in zip(slots, self._stacks, strict=True):
+                size = slot.buffer.nbytes
+                copy_bytes(f, f.address(at(stack), "i8", f.index([(n, size)])), at(slot.buffer), size)
+            f.do(f"store i64 {f.index([(n, 1)], 1)}, ptr {control(_DONE)}")
+            return []
+
+        f.do(f"store i64 0, ptr {control(_DONE)}")
+        f.loop(0, f.let(f"load i64, ptr {control(_TURNS)}"), turn)
+        f.do("ret i64 0")
+        return "\n".join([f.text("i64 @entry(ptr %table)"), *sorted(f.declarations), "attributes #0 = { nounwind }"])
+
+
+def _gather(f: Function, target: str, column: str, rows: str, count: int, size: int, length: int) -> None:
+    def copy_row(n: Index, _: list[Vector]) -> list[Vector]:
+        row = f.let(f"load i64, ptr {f.address(rows, 'i64', n)}")
+        row = f.let(f"select i1 {f.let(f'icmp slt i64 {row}, 0')}, i64 {f.index([(row, 1)], length)}, i64 {row}")
+        f.return_if(f.let(f"icmp uge i64 {row}, {length}"), OUT_OF_RANGE)
+        copy_bytes(
+            f, f.address(target, "i8", f.index([(n, size)])), f.address(column, "i8", f.index([(row, size)])), size
+        )
+        return []
+
+    f.loop(0, count, copy_row)
+
+
+def _result_reader(result: Any, stacks: list[np.ndarray]) -> Callable[[int], list[Any]]:
+    """Gives each turn's result as the update itself would. The source holds only our templates and numbered names."""
+    scope: dict[str, Any] = {}
+    remaining = iter(stacks)
+
+    def named(value: Any) -> str:
+        scope[name := f"v{len(scope)}"] = value
+        return name
+
+    def source(item: Any) -> str:
+        if type(item) is Slot:
+            if not item.buffer.flags.c_contiguous:
+                raise NotCompilable("returns an array that is not contiguous")
+            return named(next(remaining)) + (".item(n)" if item.is_number else "[n, ...].copy()")
+        if isinstance(item, dict):
+            return "{" + "".join(f"{named(key)}: {source(value)}, " for key, value in item.items()) + "}"
+        if isinstance(item, tuple | list):
+            items = "(" + "".join(f"{source(each)}, " for each in item) + ")"
+            return items if type(item) is tuple else f"{named(getattr(type(item), '_make', type(item)))}({items})"
+        if not isinstance(item, None | bool | int | float | str):
+            raise NotCompilable(f"returns a {type(item).__name__} that no step made")
+        return named(item)
+
+    return eval(f"lambda count: [{source(result)} for n in range(count)]", scope)
