@@ -19,6 +19,7 @@ def zoo_preprocessors() -> list[PreprocessorSpec]:
         _preprocessor("time-limit", "basic:TimeLimit", "Cut episodes off after a number of steps"),
         _preprocessor("frame-stack", "frame_stack:FrameStack", "Show the last few observations together"),
         _preprocessor("action-subset", "actions:ActionSubset", "Keep some of the discrete actions"),
+        _preprocessor("action-masks", "action_masks:ActionMasks", "Take masks from an action_masks() method"),
         _preprocessor("bin-actions", "actions:BinActions", "Turn continuous actions into choices"),
         _preprocessor("pad", "pad:Pad", "Fill observations and discrete actions to a size that environments share"),
         PreprocessorSpec(

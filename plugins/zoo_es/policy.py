@@ -21,7 +21,7 @@ class EvolvedPolicy(Policy):
         self.torso = Torso(spaces.observation, config, hidden=(32, 32))
         self.head = linear(self.torso.size, spaces.action.options + spaces.action.continuous, gain=0.01)
         self.action_noise, self.eval_tasks = config.action_noise, getattr(config, "eval_tasks", None)
-        self.is_dense = config.encoder in ("auto", "mlp") and not spaces.observation.has_images
+        self.is_dense = config.encoder in ("auto", "mlp") and spaces.observation.is_flat
 
     def forward(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None

@@ -48,10 +48,13 @@ def test_sampling_follows_the_probabilities_and_the_mask():
 
 
 @settings(max_examples=25)
-@given(st.integers(1, 6), st.integers(1, 3), st.integers(0, 999))
-def test_unrolling_equals_stepping(steps, rows, seed):
+@given(st.integers(1, 6), st.integers(1, 3), st.integers(0, 999), st.sampled_from(["lstm", "gru"]))
+def test_unrolling_equals_stepping(steps, rows, seed, cell):
     torch.manual_seed(seed)
-    memory, inputs, first = Memory(2, 3), torch.randn(steps, rows, 2), torch.randn(rows, 6)
+    memory = Memory(2, 3, cell)
+    inputs, first = torch.randn(steps, rows, 2), torch.randn(rows, memory.state_size)
+    for parameter in memory.parameters():
+        parameter.detach().normal_()
     resets = torch.rand(steps, rows) < 0.3
     state, outputs = first, []
     for t in range(steps):

@@ -8,6 +8,8 @@ import pytest
 from release.stored import FIXTURES, read
 from tiny_runs import lines_of
 from zoo_core.experiments import run_experiment
+from zoo_core.experiments.analysis.records import find_runs
+from zoo_core.experiments.analysis.trials import sort_into_trials
 
 EXPERIMENTS = FIXTURES / "experiments"
 
@@ -49,6 +51,8 @@ def test_a_comparison_finishes_with_the_settings_that_it_saved(finish):
             (run,) = result.directory.glob(f"*/{algorithm}-*/seed-{seed}")
             assert_has_saved_settings(run, trials[f"{algorithm} on CartPole-v1"])
     assert len(result.report.data["runs"]) == 4
+    assert sorted(trial.name for trial in sort_into_trials(find_runs([result.directory]).records)) == ["dqn", "ppo"]
+    assert not run_experiment(EXPERIMENTS / "comparison.toml", out=result.directory).failures
 
 
 def test_a_search_keeps_its_candidates_and_finds_a_winner(finish):

@@ -205,7 +205,7 @@ def test_a_run_from_a_lambda_asks_for_it(tmp_path, unbroken):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "format version 2.*Upgrade"), ({"algorithm": "gone"}, "Unknown algorithm 'gone'")],
+    [({"format": 99}, "format version 99.*Upgrade"), ({"algorithm": "gone"}, "Unknown algorithm 'gone'")],
 )
 def test_a_run_that_cannot_be_opened_says_why(tmp_path, change, message):
     interrupt(tmp_path, step=16)

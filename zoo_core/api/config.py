@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from zoo_core.api.errors import InputError, unknown
 
@@ -91,7 +100,7 @@ def _convert(value: Any, annotation: Any) -> Any:
 class NetworkConfig(Config):
     """The network settings that every algorithm shares."""
 
-    network_fields: ClassVar[tuple[str, ...]] = ("encoder", "hidden", "convs", "activation")
+    network_fields: ClassVar[tuple[str, ...]] = ("encoder", "hidden", "convs", "activation", "read_as")
 
     encoder: Any = Field(
         "auto",
@@ -107,17 +116,37 @@ class NetworkConfig(Config):
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] | None = Field(
         None, description="The non-linearity of the dense layers. Unset, the algorithm and the encoder choose."
     )
+    read_as: tuple[str, ...] = Field(
+        (),
+        description="How observations are read: `numbers`, `image`, `grid`, `tokens`, `raw` or `declared`, for all "
+        "parts or as PART=KIND. Unset, it follows from what each part holds.",
+    )
+
+    @field_validator("read_as", mode="wrap")
+    @classmethod
+    def _read_table(cls, value: Any, convert: Any) -> Any:
+        return convert([f"{part}={kind}" for part, kind in value.items()] if isinstance(value, Mapping) else value)
 
 
 class ActorCriticConfig(NetworkConfig):
     """The settings of `zoo_core.nets.ActorCritic`."""
 
-    network_fields = ("recurrent", "recurrent_size", "share_encoder", "normalize_observations", "initial_log_std")
+    network_fields = (
+        "recurrent",
+        "memory",
+        "recurrent_size",
+        "share_encoder",
+        "normalize_observations",
+        "initial_log_std",
+    )
 
-    recurrent: bool = Field(False, description="Put an LSTM after the encoder, for tasks that need memory.")
-    recurrent_size: int = Field(64, ge=1, le=8192, description="Width of the LSTM.")
+    recurrent: bool = Field(False, description="Put a recurrent layer after the encoder, for tasks that need it.")
+    memory: Literal["lstm", "gru"] | None = Field(
+        None, description="Which recurrent layer; giving it switches `recurrent` on. Unset, an LSTM."
+    )
+    recurrent_size: int = Field(64, ge=1, le=8192, description="Width of the recurrent layer.")
     share_encoder: bool | None = Field(
-        None, description="Whether actor and critic share the encoder and the LSTM. Unset, they do for images."
+        None, description="Whether actor and critic share the encoder and the memory. Unset, they do for images."
     )
     normalize_observations: bool = Field(
         True, description="Centre and scale real-valued observations by their running statistics."
@@ -125,3 +154,9 @@ class ActorCriticConfig(NetworkConfig):
     initial_log_std: float = Field(
         -0.5, ge=-10, le=3, description="Log of the first spread of continuous actions, whose range is [-1, 1]."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _memory_is_recurrent(cls, values: Any) -> Any:
+        chosen = isinstance(values, dict) and values.get("memory") in ("lstm", "gru")
+        return {"recurrent": True, **values} if chosen else values

@@ -42,6 +42,8 @@ class EnvRequest:
     """In a multi-agent environment, patterns of the ids that the policy plays; with none, all."""
     max_agents: int | None = None
     """How many of those can be alive at once, if the environment does not say."""
+    read_as: tuple[str, ...] = ()
+    """How the parts of an observation are read, as in `NetworkConfig`."""
 
 
 class EnvFactory(ABC):

@@ -22,9 +22,13 @@ class Part:
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8"] = "float32"
     categorical: bool = False
-    """Whether it holds only flags, such as a one-hot code, which need no normalising."""
+    """Whether it is to be left unnormalised, as flags, one-hot codes, token ids and raw parts are."""
     peak: float = 1.0
-    """For an image of floats, its largest finite bound, which the network divides it by."""
+    """What the network divides a grid, or an image of floats, by. For tokens, the largest id."""
+    read_as: Literal["grid", "tokens", "raw"] | None = None
+    """Set for the readings that shape and dtype alone do not tell."""
+    own: tuple[tuple[int, ...], str] | None = None
+    """For a raw part, the shape and the dtype in which an encoder gets it."""
 
     @property
     def is_image(self) -> bool:
@@ -65,6 +69,11 @@ class ObservationLayout:
     @property
     def has_images(self) -> bool:
         return any(part.is_image for part in self.parts)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the array itself, once scaled, is what the built-in encoders give their dense layers."""
+        return not any(part.is_image or part.read_as for part in self.parts)
 
     def spans(self) -> list[slice]:
         """Where each part lies in the flat array."""

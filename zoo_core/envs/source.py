@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -16,8 +17,11 @@ from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.readings import is_settled, settle
+from zoo_core.envs.sampling import random_play, sample_parts
 from zoo_core.envs.spaces import leaves
 from zoo_core.envs.wrappers import MASK, layers, prepare
+from zoo_core.preprocessors.action_masks import mask_source
 
 _TIMED_STEPS = 20
 _TIMED_SECONDS = 0.05
@@ -36,6 +40,10 @@ class Source:
     """The Gymnasium registry's entry, which a worker lacks if it was made at run time."""
     unsaved_wrappers: tuple[str, ...] = ()
     """Wrappers whose state, if they have any, a snapshot would miss."""
+    sample: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """What some parts of the observation held under random play, until their reading is settled."""
+    masks_after: int | None = None
+    """If an `action_masks()` method goes unused, after how many of the preprocessors it is to be read."""
 
     @classmethod
     def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "Source":
@@ -43,16 +51,30 @@ class Source:
         for role in ("observation", "action"):
             if getattr(raw, f"{role}_space", None) is None:
                 raise InputError(f"The environment has no {role}_space. Set one in its __init__.")
-            list(leaves(getattr(raw, f"{role}_space"), role))
-        env, keeper = prepare(ApiCheck(raw), request.preprocessors or (), request.training)
-        observations, actions = codecs_of(env, env.reset(seed=seed)[1])
+        env, keeper = prepare(ApiCheck(raw), (), request.training)
+        places = [0] if mask_source(env) is not None else []
+        for place, preprocessor in enumerate(request.preprocessors or (), 1):
+            before, env = mask_source(env), preprocessor.wrap(env, training=request.training)
+            places += [place] if mask_source(env) is not before else []
+        for role in ("observation", "action"):  # only now, since a preprocessor may drop what is not supported
+            list(leaves(getattr(env, f"{role}_space"), role))
+        first_info = env.reset(seed=seed)[1]
+        observations, actions, sample = codecs_of(env, first_info, request.read_as, functools.partial(random_play, env))
         trial = Copy(env, keeper, 0, seed)
         try:
             seconds = _time_steps(LocalVectorEnv([trial], observations, actions))
         except RunError as error:
             raise InputError(str(error)) from error
         registration = gymnasium.registry.get(request.env) if isinstance(request.env, str) else None
-        return cls(factory, request, seed, observations, actions, seconds, registration, trial.unsaved_wrappers())
+        unsaved = trial.unsaved_wrappers()
+        unused = places[-1] if places and actions.layout.choices and not actions.layout.masked else None
+        request = dataclasses.replace(request, read_as=observations.read_as)
+        return cls(factory, request, seed, observations, actions, seconds, registration, unsaved, sample, unused)
+
+    def read_as(self, settled: tuple[str, ...]) -> Self:
+        observations = ObservationCodec(self.observations.space, self.observations.frames, settled)
+        request = dataclasses.replace(self.request, read_as=settled)
+        return dataclasses.replace(self, request=request, observations=observations, sample={})
 
     @property
     def spaces(self) -> Spaces:
@@ -89,7 +111,7 @@ class Source:
 
     def _check_spaces(self, env: gymnasium.Env) -> None:
         found = Spaces(
-            ObservationCodec(env.observation_space, self.observations.layout.frames).layout,
+            ObservationCodec(env.observation_space, self.observations.layout.frames, self.observations.read_as).layout,
             ActionCodec(env.action_space, self.actions.layout.masked).layout,
         )
         if found != self.spaces:
@@ -100,10 +122,17 @@ class Source:
             )
 
 
-def codecs_of(env: gymnasium.Env, first_info: Mapping[str, Any]) -> tuple[ObservationCodec, ActionCodec]:
+def codecs_of(
+    env: gymnasium.Env,
+    first_info: Mapping[str, Any],
+    read_as: Sequence[str],
+    play: Callable[[ActionCodec], Iterator[Any]],
+) -> tuple[ObservationCodec, ActionCodec, dict[str, np.ndarray]]:
+    """With the sample that the reading was chosen by. `play` gives observations, if any are needed."""
     frames = next((layer.stack_size for layer in layers(env) if hasattr(layer, "stack_size")), 1)
-    masked = first_info.get(MASK) is not None
-    return ObservationCodec(env.observation_space, frames), ActionCodec(env.action_space, masked)
+    space, actions = env.observation_space, ActionCodec(env.action_space, first_info.get(MASK) is not None)
+    sample = {} if is_settled(space, read_as) else sample_parts(space, play(actions))
+    return ObservationCodec(space, frames, settle(space, read_as, sample)), actions, sample
 
 
 class ApiCheck(gymnasium.Wrapper):

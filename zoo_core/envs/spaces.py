@@ -26,7 +26,8 @@ def leaves(space: spaces.Space, role: str, path: KeyPath = ()) -> Iterator[tuple
         where = f" at {name_of(path)!r}" if path else ""
         raise InputError(
             f"The {role} space has a {type(space).__name__}{where}, which is not supported. Wrap the environment so "
-            "that it uses only Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict."
+            "that it uses only Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict: --preprocess "
+            "takes any wrapper, such as gymnasium.wrappers:FilterObservation(filter_keys=[...])."
         )
 
 

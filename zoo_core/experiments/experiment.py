@@ -25,6 +25,7 @@ from zoo_core.storage.folder import RunFolder
 
 _log = logging.getLogger("zoo")
 _MOST_DIFFERENCES = 5
+_WORDING = {"name": None, "summary": None}
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def run_spec(
 ) -> ExperimentResult:
     default = Path("runs", re.sub(r"[^\w.-]+", "-", spec.outline.name).strip("-.")[:50] or "experiment")
     root = Path(out or default).expanduser().absolute()
-    planner, searcher, preset = Planner(spec), None, None
+    planner, searcher, preset = Planner(spec, _saved_trials(root, spec)), None, None
     trials, skipped = planner.plan_all()
     if spec.search:
         import_extra("optuna", extra="search", purpose="A search")
@@ -97,6 +98,15 @@ def run_spec(
         return ExperimentResult(root, runner.failures, skipped, _report(root, earlier), preset)
 
 
+def _saved_trials(root: Path, spec: Spec) -> Mapping[str, Any]:
+    """Those of an experiment that this very spec began."""
+    saved = layout.read_json(root / layout.EXPERIMENT) if root.is_dir() else None
+    if not saved:
+        return {}
+    check_format(saved.get("format"), root / layout.EXPERIMENT)
+    return {} if differences(saved["spec"] | _WORDING, {**spec.document, **_WORDING}) else saved["trials"]
+
+
 def _make_folder(root: Path) -> None:
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -112,17 +122,26 @@ def _check_unchanged(root: Path, record: Mapping[str, Any], origin: str) -> None
     if not (saved := layout.read_json(root / layout.EXPERIMENT)):
         return
     check_format(saved.get("format"), root / layout.EXPERIMENT)
-    wording = {"name": None, "summary": None}
-    changed = differences({**saved["spec"], **wording}, {**record["spec"], **wording})
+    changed = differences(saved["spec"] | _WORDING, {**record["spec"], **_WORDING})
     if not changed:
         common = sorted(saved["trials"].keys() & record["trials"].keys())
-        changed = differences(*({name: side["trials"][name] for name in common} for side in (saved, record)))
+        before, now = ({name: side["trials"][name] for name in common} for side in (saved, record))
+        changed = differences(before, _only_known(now, before))
     if changed:
         shown = [f"{key} was {_shown(old)} and is now {_shown(new)}" for key, (old, new) in changed.items()]
         raise InputError(
             f"{origin} differs from the experiment in {root}: {'; '.join(shown[:_MOST_DIFFERENCES])}"
             f"{'; and more' if shown[_MOST_DIFFERENCES:] else ''}. Undo the change, or choose another --out."
         )
+
+
+def _only_known(now: Any, before: Any) -> Any:
+    """Without the settings that did not exist when the experiment began."""
+    if isinstance(now, dict) and isinstance(before, dict):
+        return {key: _only_known(value, before[key]) for key, value in now.items() if key in before}
+    if isinstance(now, list) and isinstance(before, list) and len(now) == len(before):
+        return list(map(_only_known, now, before))
+    return now
 
 
 def _shown(value: Any) -> str:

@@ -9,14 +9,18 @@ from typing import Any
 from zoo_core.api import InputError
 from zoo_core.api.errors import blaming
 from zoo_core.api.seeding import separate_globals
+from zoo_core.envs.readings import FORMAT_1
 from zoo_core.experiments.naming import describe, folder_name, task_name
 from zoo_core.experiments.random_play import RandomPlay
 from zoo_core.experiments.spec import Entry, Spec, layered, nested
 from zoo_core.registry import references
 from zoo_core.settings.algorithms import Algorithm, MisfitError
 from zoo_core.settings.plan import RunPlan
+from zoo_core.settings.presets import shipped_presets
+from zoo_core.settings.roster import AgentEntry
 from zoo_core.settings.run import RunSettings, plain
 from zoo_core.training.monitoring.observers import Observers
+from zoo_core.training.planning.reading import as_begun
 from zoo_core.training.planning.run import plan_run
 
 
@@ -46,8 +50,9 @@ class Skip:
 
 
 class Planner:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, saved: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        """`saved` has the trials of the experiment that is carried on, as its record lists them."""
+        self.spec, self._saved = spec, saved or {}
         self._random_play = RandomPlay()
 
     def plan_all(self) -> tuple[list[PlannedTrial], list[Skip]]:
@@ -65,6 +70,8 @@ class Planner:
                     continue
                 name, task = _names(algorithm, env, settings, point)
                 try:
+                    if saved := self._saved.get(f"{name} on {task}"):
+                        settings = _as_saved(settings, saved)
                     trial = self.plan(name, task, settings, env.reference)
                 except InputError as error:
                     if not (spec.outline.skip_unfit and isinstance(error, MisfitError)):
@@ -100,9 +107,34 @@ class Planner:
         assert plan.settings.roster is not None
         name = f"{'+'.join(str(agent.name) for agent in plan.settings.roster.agents)} {describe(plain(point))}".strip()
         task = "+".join(str(env.name) for env in plan.settings.roster.envs)
+        if saved := self._saved.get(f"{name} on {task}"):
+            pairs = zip(plan.settings.roster.agents, saved["roster"]["agents"], strict=True)
+            roster = plan.settings.roster.model_copy(update={"agents": tuple(itertools.starmap(_read_as_saved, pairs))})
+            plan = plan if roster == plan.settings.roster else _checked_plan(plan.settings.replace(roster=roster))
         folder, resolved = Path(folder_name(task), folder_name(name)), plan.settings.to_data()
         steps = plan.nominal_steps
         return PlannedTrial(name, task, folder, plan.settings, resolved, steps, self.spec.seeds, None, None, None)
+
+
+def _as_saved(settings: RunSettings, saved: Mapping[str, Any]) -> RunSettings:
+    """What a trial saved wins over today's defaults and shipped presets. An edit to a preset file still shows."""
+    algorithm = Algorithm.find(settings.algorithm)
+    if settings.preset in (None, "none", *shipped_presets(algorithm.spec)):
+        kept = {key: saved[key] for key in ("steps", "eval_every", "eval_episodes", "eval_max_steps")}
+        kept |= {"preset": saved["preset"], "preprocess": tuple(saved["preprocess"])}
+        settings = settings.replace(**{key: value for key, value in kept.items() if getattr(settings, key) is None})
+        keys = set(algorithm.config_class.model_fields)
+    else:
+        keys = {"read_as"}
+    config = {key: value for key, value in saved["config"].items() if key in keys}
+    return as_begun(settings.replace(config=config | settings.config))
+
+
+def _read_as_saved(agent: AgentEntry, saved: Mapping[str, Any]) -> AgentEntry:
+    if "read_as" not in agent.config:
+        return agent
+    read_as = tuple(saved["config"].get("read_as", [FORMAT_1]))
+    return agent.model_copy(update={"config": agent.config | {"read_as": read_as}})
 
 
 def _checked_plan(settings: RunSettings) -> RunPlan:

@@ -1,5 +1,6 @@
 """A policy file made into a policy, and the environments that it fits."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from zoo_core.api import EnvRequest, InputError, Policy, Spaces
 from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.readings import FORMAT_1
 from zoo_core.envs.source import Source
 from zoo_core.envs.spaces import from_data
 from zoo_core.preprocessors.choice import build_chain
@@ -42,9 +44,10 @@ class SavedPolicy:
         self.preprocess = tuple(link.text for link in links if link.text != "none")
         self.max_steps: int = saved["max_steps"]
         try:
-            self.observation_codec = ObservationCodec(from_data(saved["observation_space"]), saved["frames"])
+            read_as = tuple(saved["config"].get("read_as") or [FORMAT_1])
+            self.observation_codec = ObservationCodec(from_data(saved["observation_space"]), saved["frames"], read_as)
             self.action_codec = ActionCodec(from_data(saved["action_space"]), saved["masked"])
-        except (LookupError, TypeError, ValueError, AssertionError, ArithmeticError) as error:
+        except (LookupError, TypeError, ValueError, AssertionError, ArithmeticError, AttributeError) as error:
             raise InputError(f"{file.path} is damaged: its spaces cannot be read. Get a fresh copy.") from error
         spaces = Spaces(self.observation_codec.layout, self.action_codec.layout)
         with separate_globals(0):
@@ -82,6 +85,7 @@ class SavedPolicy:
         request = EnvRequest(
             settings.env, settings.env_args, self.chain, False, keys, settings.ids, settings.max_agents
         )
+        request = dataclasses.replace(request, read_as=self.observation_codec.read_as)
         with separate_globals(0):
             source = examiner.open_source(request, settings.env_factory)
         self.check_spaces(source.observations.space, source.actions.space)
@@ -89,7 +93,11 @@ class SavedPolicy:
 
     def check_spaces(self, observations: gymnasium.Space, actions: gymnasium.Space) -> None:
         own = self.observation_codec.space, self.action_codec.space
-        if _meaning(observations, actions) != _meaning(*own):
+        try:
+            fits = _meaning(observations, actions, read_as := self.observation_codec.read_as) == _meaning(*own, read_as)
+        except InputError:
+            fits = False
+        if not fits:
             raise InputError(
                 f"The policy is for observations {own[0]} and actions {own[1]}, but this environment has "
                 f"{observations} and {actions}. Use the environment that it was trained on."
@@ -100,10 +108,10 @@ def _same_name(first: Any, second: Any) -> bool:
     return references.short_name(first) == references.short_name(second)
 
 
-def _meaning(observations: gymnasium.Space, actions: gymnasium.Space) -> tuple[Any, ...]:
+def _meaning(observations: gymnasium.Space, actions: gymnasium.Space, read_as: tuple[str, ...]) -> tuple[Any, ...]:
     """What two pairs of spaces must share for a policy to carry over. Observation bounds may differ."""
-    seen, done = ObservationCodec(observations), ActionCodec(actions)
-    starts = [leaf.first.tolist() for leaf in seen.leaves if leaf.one_hot]
+    seen, done = ObservationCodec(observations, read_as=read_as), ActionCodec(actions)
+    starts = [leaf.first.tolist() if leaf.one_hot else leaf.origin for leaf in seen.leaves]
     extremes = [leaf.decode(np.array([[-1], [1]]).repeat(leaf.width, 1)).tolist() for leaf in done.leaves]
     return seen.layout.parts, starts, done.layout, extremes
 

@@ -19,7 +19,8 @@ class ActorCritic(Policy):
         layout = spaces.observation
         shared = layout.has_images if config.share_encoder is None else config.share_encoder
         torsos = [Torso(layout, config) for _ in range(1 if shared else 2)]
-        memories = [Memory(torso.size, config.recurrent_size) for torso in torsos if config.recurrent]
+        cell = "gru" if getattr(config, "memory", None) == "gru" else "lstm"  # a plugin's config may lack it
+        memories = [Memory(torso.size, config.recurrent_size, cell) for torso in torsos if config.recurrent]
         size = config.recurrent_size if config.recurrent else torsos[0].size
         self.normalizer = Normalizer(layout, config.normalize_observations)
         self.torsos, self.memories = nn.ModuleList(torsos), nn.ModuleList(memories)

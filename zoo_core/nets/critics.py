@@ -30,7 +30,7 @@ class TwinCritics(nn.Module):
     ) -> None:
         super().__init__()
         layout, new_torso = spaces.observation, partial(Torso, hidden=hidden, activation=activation)
-        plain = layout.dtype == "float32" and not layout.has_images and config.encoder in ("auto", "mlp")
+        plain = layout.dtype == "float32" and layout.is_flat and config.encoder in ("auto", "mlp")
         self.encoder = nn.Flatten() if plain else new_torso(layout, config)
         size = self.encoder.size if isinstance(self.encoder, Torso) else math.prod(layout.shape)
         joint = ObservationLayout((Part("features and action", (size + spaces.action.width,)),))

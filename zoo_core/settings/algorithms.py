@@ -39,8 +39,8 @@ class MisfitError(InputError):
     """An algorithm does not suit an environment, which is no mistake in a suite."""
 
 
-def misfit(spec: AlgorithmSpec, spaces: Spaces) -> str | None:
-    """Why the algorithm cannot train on these spaces, with the remedy; None if it can."""
+def misfit(spec: AlgorithmSpec, spaces: Spaces, images: bool = True) -> str | None:
+    """Why the algorithm cannot train on these spaces, with the remedy; None if it can. Images count if `images`."""
     supports, action = spec.supports, spaces.action
     if action.kind not in supports.actions:
         binnable = action.kind == "continuous" and "discrete" in supports.actions
@@ -53,6 +53,6 @@ def misfit(spec: AlgorithmSpec, spaces: Spaces) -> str | None:
         return f"{spec.name} squashes its actions into their bounds. Give the action space finite bounds."
     if action.masked and not supports.masks:
         return f"{spec.name} cannot honour this environment's action masks. Choose an algorithm that supports masks."
-    if spaces.observation.has_images and not supports.images:
-        return f"{spec.name} does not take images. Choose an algorithm that does, or flatten the observations."
+    if images and spaces.observation.has_images and not supports.images:
+        return f"{spec.name} does not take images. Choose an algorithm that does, or add --set read_as=numbers."
     return None

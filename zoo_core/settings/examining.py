@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 
-from zoo_core.api import EnvFactory, EnvRequest, InputError
+from zoo_core.api import EnvFactory, EnvRequest, InputError, NetworkConfig
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.gymnasium_factory import MultiAgentError
 from zoo_core.envs.source import Source
@@ -43,13 +43,14 @@ class Examiner(contextlib.ExitStack):
 
     def examine(self, settings: RunSettings, ids_optional: bool = False) -> Examined:
         """With `ids_optional`, an environment that has just one agent passes over `ids`."""
-        found = next((found for chain, found in self._by_chain if chain == settings.preprocess), None)
+        wanted = settings.preprocess, asked_readings(settings.config)
+        found = next((found for asked, found in self._by_chain if asked == wanted), None)
         found = found or self._examine(settings)
         if isinstance(found.source, WorldSource):
             return found
         if settings.ids and not ids_optional:
             raise InputError("`ids` chooses among the agents of a multi-agent environment. Leave it out here.")
-        self._by_chain.append((settings.preprocess, found))
+        self._by_chain.append((wanted, found))
         return found._replace(source=dataclasses.replace(found.source, seed=derive_seed(settings.seed, "envs")))
 
     def open_source(self, request: EnvRequest, factory_name: Any = None) -> Source:
@@ -67,6 +68,7 @@ class Examiner(contextlib.ExitStack):
     def _examine(self, settings: RunSettings) -> Examined:
         env, reason = references.absolute(settings.env), ""
         request = EnvRequest(env, settings.env_args, None, True, settings.log_info, settings.ids, settings.max_agents)
+        request = dataclasses.replace(request, read_as=asked_readings(settings.config))
         with separate_globals(0), self._raw(request, settings.env_factory) as (raw, factory_name):
             if not isinstance(raw, World):
                 request = dataclasses.replace(request, ids=())
@@ -88,6 +90,10 @@ class Examiner(contextlib.ExitStack):
             self.callback(raw.close)
         with contextlib.nullcontext() if self._world else contextlib.closing(raw):
             yield raw, factory_name
+
+
+def asked_readings(config: Mapping[str, Any]) -> tuple[str, ...]:
+    return NetworkConfig.parse({"read_as": config.get("read_as", ())}, "network").read_as
 
 
 def examine_env(settings: RunSettings) -> Examined:

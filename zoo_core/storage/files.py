@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from zoo_core.api import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL_SUFFIX = ".partial"
 
 

@@ -44,7 +44,7 @@ def _local_pieces(saved: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         named.append(("preprocess", "preprocessor", item if whole else parse_call(item)[0]))
     # A plugin may load any of its settings, so any that looks like a reference counts.
     for key, value in dict(saved.get("config") or {}).items():
-        for item in _strings(value):
+        for item in _strings(value) if key != "read_as" else ():  # it has the keys of an observation
             if key == "encoder" or references.is_placeholder(item) or ":" in item:
                 named.append((key, "encoder", item))
     yield from ((key, reference) for key, kind, reference in named if references.is_local(kind, reference))

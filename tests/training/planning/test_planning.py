@@ -88,7 +88,7 @@ def test_network_fields_are_declared_or_go_by_their_names():
         hidden: int = 1
         gamma: float = 0.9
 
-    shared = {"encoder", "hidden", "convs", "activation"}
+    shared = {"encoder", "hidden", "convs", "activation", "read_as"}
     assert network_fields(Silent) == shared | {"normalize_observations", "recurrent"}
     assert network_fields(Declaring) == shared | {"heads"}
     assert network_fields(Bare) == {"hidden"}

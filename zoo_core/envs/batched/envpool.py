@@ -38,7 +38,7 @@ class EnvPoolFactory(GymnasiumFactory):
 
 class EnvPoolVectorEnv(NativeVectorEnv):
     def __init__(self, request: EnvRequest, twin: gymnasium.Env, indices: Sequence[int], seed: int) -> None:
-        self._observation_codec = ObservationCodec(twin.observation_space)
+        self._observation_codec = ObservationCodec(twin.observation_space, read_as=request.read_as)
         self._action_codec = ActionCodec(twin.action_space)
         super().__init__(Spaces(self._observation_codec.layout, self._action_codec.layout), indices, seed)
         self._request = request
@@ -46,6 +46,7 @@ class EnvPoolVectorEnv(NativeVectorEnv):
         if twin.spec is not None and twin.spec.max_episode_steps:
             self._args["max_episode_steps"] = twin.spec.max_episode_steps
         self._flat = isinstance(twin.observation_space, gymnasium.spaces.Box) and self.observations.ndim == 2
+        self._flat &= self.spaces.observation.is_flat and len(twin.observation_space.shape or ()) == 1
         self._pool = self._new_pool()
         for role in ("observation", "action"):
             ours, theirs = getattr(twin, f"{role}_space"), getattr(self._pool, f"{role}_space")

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import re
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,9 +50,11 @@ class WorldSource(Source):
         most_alive = request.max_agents or _most_alive(world, request.ids)
         name, first = _first_turn(world, request, results, np.random.default_rng(seed))
         body = Body(name, AgentEnv(*world.spaces_of(name)), request.preprocessors or (), request.training)
-        observations, actions = codecs_of(body.env, body.begin(first, seed)[1])
+        play = functools.partial(_random_play, world, request)
+        observations, actions, sample = codecs_of(body.env, body.begin(first, seed)[1], request.read_as, play)
         return cls(
-            *(factory, request, seed, observations, actions, seconds, None),
+            *(factory, dataclasses.replace(request, read_as=observations.read_as), seed, observations, actions),
+            *(seconds, None, (), sample),
             ids=tuple(ids),
             most_alive=most_alive,
             turn_based=world.turn_based,
@@ -120,11 +123,17 @@ def _own_ids(world: World, request: EnvRequest) -> list[Hashable]:
     kinds: dict[Any, list[Hashable]] = {}
     for name in ids:
         observations, actions = world.spaces_of(name)
-        kinds.setdefault((ObservationCodec(observations).layout, repr(actions)), []).append(name)
+        kinds.setdefault((_kind_of(observations), repr(actions)), []).append(name)
     if len(kinds) > 1:
         raise _unlike_agents(world, request, list(kinds.values()))
-    ActionCodec(world.spaces_of(ids[0])[1])
     return ids
+
+
+def _kind_of(observations: gymnasium.Space) -> Any:
+    try:
+        return ObservationCodec(observations).layout
+    except InputError:  # a preprocessor or a reading may yet make it fit
+        return repr(observations)
 
 
 def _most_alive(world: World, patterns: Sequence[str]) -> int:
@@ -137,24 +146,40 @@ def _first_turn(
     world: World, request: EnvRequest, results: Mapping[Hashable, StepResult], rng: np.random.Generator
 ) -> tuple[Hashable, StepResult]:
     for _ in range(_MOST_STEPS_TO_A_TURN):
-        actions = {}
         for name, item in results.items():
-            if item[2] or item[3]:
-                continue
-            if matches(name, request.ids):
+            if matches(name, request.ids) and not (item[2] or item[3]):
                 return name, item
-            agent = RandomAgent(world, name)
-            agent.observe(item)
-            agent.choose(rng)
-            actions[name] = agent.action
-        try:
-            results = world.step(actions) if actions else world.reset(seed=int(rng.integers(2**31)))
-        except RunError as error:
-            raise InputError(str(error)) from error
+        results = _random_step(world, results, rng)
     raise InputError(
         f"In {_MOST_STEPS_TO_A_TURN:,} steps of random play, no agent that matches {list(request.ids)} had to act. "
         "Choose ids that do."
     )
+
+
+def _random_play(world: World, request: EnvRequest, _: ActionCodec) -> Iterator[Any]:
+    """What the role's agents are shown. Each passes through the preprocessors as if it began a life."""
+    rng = np.random.default_rng(0)
+    results = world.reset(seed=0)
+    for _step in range(_MOST_STEPS_TO_A_TURN):
+        for name, item in results.items():
+            if matches(name, request.ids):
+                body = Body(name, AgentEnv(*world.spaces_of(name)), request.preprocessors or (), request.training)
+                yield body.begin(item, 0)[0]
+        results = _random_step(world, results, rng)
+
+
+def _random_step(world: World, results: Mapping[Hashable, StepResult], rng: np.random.Generator) -> Any:
+    actions = {}
+    for name, item in results.items():
+        if not (item[2] or item[3]):
+            agent = RandomAgent(world, name)
+            agent.observe(item)
+            agent.choose(rng)
+            actions[name] = agent.action
+    try:
+        return world.step(actions) if actions else world.reset(seed=int(rng.integers(2**31)))
+    except RunError as error:
+        raise InputError(str(error)) from error
 
 
 def _unlike_agents(world: World, request: EnvRequest, groups: Sequence[Sequence[Hashable]]) -> InputError:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import Record
 from zoo_core.experiments.naming import describe, differences, flatten
 
@@ -38,7 +39,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any,
 
 def sort_into_trials(records: Sequence[Record]) -> list[Trial]:
     """Runs that differ in more than their seed get the difference added to their name."""
-    records = _tell_sources_apart(records)
+    records = _tell_sources_apart(_without_newer_settings(records))
     trials = []
     for (task, name), runs in grouped(records, lambda run: (run.task, run.name)).items():
         variants = list(grouped(runs, lambda run: json.dumps(run.method, sort_keys=True)).values())
@@ -56,6 +57,18 @@ def sort_into_trials(records: Sequence[Record]) -> list[Trial]:
 def _details(methods: Sequence[Mapping[str, Any]]) -> list[str]:
     keys = sorted({key for method in methods for key in differences(methods[0], method)})
     return [describe({key: flat.get(key) for key in keys}) for flat in map(flatten, methods)]
+
+
+def _without_newer_settings(records: Sequence[Record]) -> list[Record]:
+    """An experiment may be finished by a later release, whose runs list settings that the first ones lack."""
+    kept = []
+    for (folder, *_), runs in grouped(records, lambda run: (run.directory.parent, run.task, run.name)).items():
+        if len(runs) > 1 and (folder / layout.TRIAL).exists():
+            known = set.intersection(*(set(run.method.get("config", ())) for run in runs))
+            configs = [{key: run.method["config"][key] for key in known} for run in runs]
+            runs = [replace(run, method={**run.method, "config": own}) for run, own in zip(runs, configs, strict=True)]
+        kept += runs
+    return kept
 
 
 def _tell_sources_apart(records: Sequence[Record]) -> Sequence[Record]:

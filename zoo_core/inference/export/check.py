@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 
 from zoo_core.api import RunError
 from zoo_core.envs.actions import Reals
@@ -73,8 +74,9 @@ def random_inputs(module: Standalone, rng: np.random.Generator, rows: int) -> di
 
 
 def _sample(leaf: Leaf, rng: np.random.Generator, rows: int) -> np.ndarray:
-    if leaf.part.categorical or leaf.part.dtype == "uint8":
+    if not isinstance(leaf.space, Box) or leaf.part.read_as == "tokens" or leaf.part.dtype == "uint8":
         first, sizes = choices_of(leaf.space)
+        sizes = np.minimum(sizes, 2 * int(leaf.part.peak) + 1) if leaf.part.read_as == "grid" else sizes
         return first + rng.integers(sizes, size=(rows, len(sizes)))
     low, high = leaf.space.low.astype(np.float64).ravel(), leaf.space.high.astype(np.float64).ravel()
     centre = np.clip(0, low, high)

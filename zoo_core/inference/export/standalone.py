@@ -64,7 +64,7 @@ class _Encode(nn.Module):
         leaf = self.leaf
         if leaf.one_hot:
             return (batch.long().reshape(-1, len(leaf.sizes)).index_select(1, self.owners) == self.values).float()
-        batch = batch.to(getattr(torch, leaf.part.dtype))
+        batch = (batch.long() - leaf.origin if leaf.origin else batch).to(getattr(torch, leaf.part.dtype))
         return (batch.movedim(-1, -3) if leaf.channels_last else batch).reshape(-1, *leaf.part.shape)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from zoo_core.api import ActorCriticConfig, Config, InputError
+from zoo_core.envs.readings import DECLARED
 from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.run import RunSettings
 from zoo_core.settings.urls import is_url
@@ -18,7 +19,8 @@ def with_saved_network(settings: RunSettings) -> RunSettings:
         raise InputError("--init-from takes a file or a folder on this machine, not a URL. Download the policy first.")
     file = read_policy(location)
     inherited = network_fields(Algorithm.find(settings.algorithm).config_class) - settings.config.keys()
-    network = {key: value for key, value in file.description["config"].items() if key in inherited}
+    saved = {"read_as": [DECLARED], **file.description["config"]}  # format 1 saved none
+    network = {key: value for key, value in saved.items() if key in inherited}
     check_saved({"config": network}, file.path, file.trusted)
     return settings.replace(config=network | settings.config, init_from=str(Path(location).expanduser().resolve()))
 

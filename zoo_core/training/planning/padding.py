@@ -10,6 +10,7 @@ from gymnasium import spaces
 from zoo_core.api import InputError
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.readings import DECLARED
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.preprocessors.choice import build_chain
@@ -42,11 +43,14 @@ def padded(examined: Examined, pad: Pad, factory_name: Any) -> Examined:
     source, blank = examined.source, gymnasium.Env[Any, Any]()
     blank.observation_space, blank.action_space = source.observations.space, source.actions.space
     env, chain = pad.wrap(blank, training=True), (*examined.chain, *build_chain([pad]))
-    request = dataclasses.replace(source.request, preprocessors=tuple(link.preprocessor for link in chain))
+    request = dataclasses.replace(
+        source.request, preprocessors=tuple(link.preprocessor for link in chain), read_as=(DECLARED,)
+    )
     # A factory that its rule chose may not suit the longer chain.
     factory_name = examined.factory_name if isinstance(source, WorldSource) else factory_name or choose_factory(request)
     source = dataclasses.replace(
         source,
+        sample={},
         factory=find_factory(request, factory_name),
         request=request,
         observations=ObservationCodec(env.observation_space, source.spaces.observation.frames),

@@ -17,6 +17,7 @@ from zoo_core.training.planning.agents import in_body, plan_agent
 from zoo_core.training.planning.fine_tuning import with_saved_network
 from zoo_core.training.planning.frozen import plan_frozen
 from zoo_core.training.planning.placement import place
+from zoo_core.training.planning.reading import as_begun
 
 _EVALUATIONS = 20
 _LEAST_EVAL_INTERVAL = 2_000
@@ -27,13 +28,13 @@ def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
     _check_device(settings.device)
     settings = roster.completed(settings)
     learning = roster.learning_bodies(settings)
-    for name, bodies in learning.items() if begun is None else ():
+    for name, bodies in learning.items():
         for env, own in bodies.items():
             with in_body(name, env):
-                bodies[env] = with_saved_network(own)
+                bodies[env] = with_saved_network(own) if begun is None else as_begun(own)
     with contextlib.ExitStack() as closing:
         examiners = collections.defaultdict[str, Examiner](lambda: closing.enter_context(Examiner()))
-        agents = {name: plan_agent(name, bodies, examiners) for name, bodies in learning.items()}
+        agents = {name: plan_agent(name, bodies, examiners, begun is None) for name, bodies in learning.items()}
         frozen = plan_frozen(settings, agents, examiners, begun)
     settings = roster.resolved(settings, agents)
 
