@@ -21,13 +21,13 @@ PINNED = {
     "dqn": (
         "zoo_dqn.trainer:DQN",
         "target target_parameters optimizer collector replay fast_gradient updates",
-        "epsilon(progress) run_updates(count, learning_rate) update(learning_rate)",
+        "epsilon(progress) update(learning_rate)",
     ),
     "sac": (
         "zoo_sac.trainer:SAC",
         "target target_parameters actor_optimizer critic_optimizer collector replay rng width target_entropy "
         "critic_gradient actor_gradient",
-        "run_updates(count) update() critic_loss(batch, noise) actor_loss(observations, noise)",
+        "update() critic_loss(batch, noise) actor_loss(observations, noise)",
     ),
     "a2c": ("zoo_a3c.a2c:A2C", "optimizer collector learner", ""),
     "a3c": (

@@ -43,7 +43,7 @@ class DQN(Trainer):
 
         loop = OffPolicyLoop(config, self.context, self.collector, self.replay, network.normalizer)
         report = loop.run(
-            lambda count: self.run_updates(count, learning_rate),
+            self._burst.series(learning_rate),
             before_acting=explore,
             reducers={"td_error": lambda errors: np.abs(errors).mean()},
         )
@@ -54,15 +54,12 @@ class DQN(Trainer):
         config = self.config
         return linear_schedule(config.epsilon_start, config.epsilon_end, progress, config.epsilon_fraction)
 
-    def run_updates(self, count: int, learning_rate: float) -> list[dict[str, Any]]:
-        return [
-            {"loss": loss, "q": values, "td_error": errors, "gradient_norm": norm}
-            for loss, values, errors, norm in self._burst(count, learning_rate)
-        ]
-
     @functools.cached_property
     def _burst(self) -> Burst:
-        return self.context.accel.burst(self.update)
+        return self.context.accel.burst(self._logged_update)
+
+    def _logged_update(self, learning_rate: float) -> dict[str, Any]:
+        return dict(zip(("loss", "q", "td_error", "gradient_norm"), self.update(learning_rate), strict=True))
 
     def update(self, learning_rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         config = self.config

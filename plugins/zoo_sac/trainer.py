@@ -37,10 +37,7 @@ class SAC(Trainer):
 
     def step(self) -> Report:
         loop = OffPolicyLoop(self.config, self.context, self.collector, self.replay, self.network.normalizer)
-        return loop.run(self.run_updates, steps=200, normalize_each_rollout=True)
-
-    def run_updates(self, count: int) -> list[dict[str, np.ndarray]]:
-        return self._burst(count)
+        return loop.run(self._burst.series(), steps=200, normalize_each_rollout=True)
 
     @cached_property
     def _burst(self) -> Burst:

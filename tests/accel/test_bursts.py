@@ -100,6 +100,28 @@ def test_counters_target_updates_and_current_values():
     assert compare(Delayed, drive) > 100
 
 
+def test_a_series_gives_the_metrics_of_all_its_bursts():
+    class Logged(Regression):
+        def update(self, rate):
+            loss, figures, norm = super().update(rate)
+            return {"loss": loss, **figures, "norm": norm, "count": advance(self, "updates"), "constant": 2.0}
+
+    def drive(owner, burst):
+        results = []
+        for rate in (0.01, 0.02, 0.03):
+            series = burst.series(rate)
+            for count in [1, 2, 0, 3] * 5:
+                series(count)
+                owner.log.append(owner.updates)
+            results += burst(2, 0.001)
+            series(1)
+            results.append(series.metrics())
+            assert results[-1]["errors"].shape == (31, 5)
+        return results
+
+    assert compare(Logged, drive) > 85
+
+
 class FromMinibatches(Regression):
     limit = np.inf
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zoo_core.accel.bursts import Series
 from zoo_core.api import Collector, Context, Episode, Report
 
 if TYPE_CHECKING:
@@ -28,17 +29,17 @@ class OffPolicyLoop:
 
     def run(
         self,
-        run_updates: Callable[[int], Sequence[Mapping[str, Any]]],
+        run_updates: Series | Callable[[int], Sequence[Mapping[str, Any]]],
         *,
         steps: int = 256,
         before_acting: Callable[[float], None] | None = None,
         normalize_each_rollout: bool = False,
-        reducers: Mapping[str, Callable[[list[Any]], Any]] | None = None,
+        reducers: Mapping[str, Callable[[Any], Any]] | None = None,
     ) -> Report:
         """Act and learn in turn for at least `steps` environment steps, or until the budget is spent.
 
-        `run_updates(count)` makes all the updates that are due. It gives their metrics, as one mapping for each update
-        or one for them all, and the report has the mean of each, or what `reducers` makes of the list of its values.
+        `run_updates(count)` makes all the updates that are due. It is a burst's `series()`, or a function that gives a
+        list of their metrics. The report has the mean of each metric, or what `reducers` makes of its values.
         `before_acting(progress)` can set the exploration. The normaliser is updated once at the end, which is cheaper,
         unless `normalize_each_rollout`.
         """
@@ -61,14 +62,16 @@ class OffPolicyLoop:
                 if normalize_each_rollout:
                     normalizer.update(seen.pop())
             if replay.added >= config.learning_starts:
-                logs += run_updates(config.updates_per_train)
+                logs += run_updates(config.updates_per_train) or ()
                 updates += config.updates_per_train
         if normalizer is not None and seen:
             normalizer.update(np.concatenate(seen))
 
         # An update may leave a metric out, as when the actor learns less often than the critics.
         names = dict.fromkeys(name for log in logs for name in log)
+        columns: Mapping[str, Any] = {name: [log[name] for log in logs if name in log] for name in names}
+        if isinstance(run_updates, Series):
+            columns = run_updates.metrics()
         metrics = dict(replay.metrics(context.progress))
-        for name in names:
-            metrics[name] = float((reducers or {}).get(name, np.mean)([log[name] for log in logs if name in log]))
+        metrics |= {name: float((reducers or {}).get(name, np.mean)(values)) for name, values in columns.items()}
         return Report(env_steps=taken, updates=updates, episodes=episodes, metrics=metrics)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -31,10 +31,13 @@ class Burst:
         self._method = (update.__self__, update.__name__) if is_method else None  # type: ignore[attr-defined]
         self._recorders: dict[Hashable, Recorder] = defaultdict(Recorder)
         self._stretch = 1
+        self._series: Series | None = None
         self.compiled_turns = 0
         """How many updates have run in machine code."""
 
     def __call__(self, turns: int | Sequence[Any] | Minibatches, *args: Any) -> list[Any]:
+        if self._series:
+            self._series._gather()
         if self._method and (update := getattr(*self._method)) != self._update:
             self._update = update
             self._recorders.clear()
@@ -77,6 +80,10 @@ class Burst:
                 break
         return results
 
+    def series(self, *args: Any) -> "Series":
+        """For many short bursts with these arguments, of an update that returns its metrics by name."""
+        return Series(self, args)
+
     def _run_stretch(self, loop: Any, args: tuple[Any, ...]) -> list[Any]:
         started = time.perf_counter()
         made = loop.run(self._stretch, args)
@@ -86,6 +93,51 @@ class Burst:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Burst, (self._update, self._enabled)
+
+
+class Series:
+    """`series(count)` makes that many updates, and `metrics()` gives all that they have returned.
+
+    What the update reads is not tested again before each call, since that takes as long as a small update does.
+    So make a new series wherever a setting or a network may have been replaced, as for each `Trainer.step()`.
+    """
+
+    def __init__(self, burst: Burst, args: tuple[Any, ...]) -> None:
+        self._burst, self._args = burst, args
+        self._loop: Any = None
+        self._allowance = self._longest = 0
+        self._parts: dict[str, list[np.ndarray]] = defaultdict(list)
+
+    def __call__(self, count: int) -> None:
+        if 0 < count <= self._allowance and count <= self._longest:
+            self._allowance -= count
+            self._loop.extend(count)
+            return
+        burst = self._burst
+        for log in burst(count, *self._args):
+            if not isinstance(log, Mapping):
+                raise InputError(
+                    f"An update in a series must return a dict of its metrics, not a {type(log).__name__}."
+                )
+            for name, value in log.items():
+                self._parts[name].append(np.array(value)[None])
+        recorder = burst._recorders.get(tuple(map(_kind, self._args)))
+        if recorder and (loop := recorder.loop) and loop.holds() and not WATCHED:
+            loop.begin(self._args)
+            self._loop, self._allowance, self._longest, burst._series = loop, loop.allowance(), burst._stretch, self
+
+    def metrics(self) -> dict[str, np.ndarray]:
+        """For each name, an array whose first axis runs over the updates that returned it."""
+        self._gather()
+        return {name: np.concatenate(parts) for name, parts in self._parts.items()}
+
+    def _gather(self) -> None:
+        if loop := self._loop:
+            self._loop, self._allowance, self._burst._series = None, 0, None
+            done, stacks = loop.stacked()
+            self._burst.compiled_turns += done
+            for name, stack in stacks.items():
+                self._parts[name].append(stack)
 
 
 def _slots(args: tuple[Any, ...], minibatches: Minibatches | None, position: int) -> Any:

@@ -54,10 +54,11 @@ class Loop:
     def __init__(self, tape: Tape, arguments: Arguments, result: Any, guard: Guard) -> None:
         self._guard, self.holds = guard, guard.holds
         self.turns_made = 0
-        self._tape, self._arguments = tape, arguments
+        self._tape, self._arguments, self._result = tape, arguments, result
         self._traces = list(Counter(tape.traces).items())
-        self._loads = [*tape.loads, *tape.counters.values()]
-        self._counters = list(tape.counters.values())
+        # A memoryview is several times quicker to read and write than an array.
+        self._counters = [(cell.reshape(1).data, *place) for cell, *place in tape.counters.values()]
+        self._loads = [(cell.reshape(1).data, *place) for cell, *place in tape.loads] + self._counters
         slots: list[Slot] = []
         map_leaves(lambda leaf: slots.append(leaf) if type(leaf) is Slot else None, result)
         size = sum(slot.buffer.nbytes for slot in slots)
@@ -89,28 +90,47 @@ class Loop:
 
     def run(self, turns: int, args: tuple[Any, ...]) -> list[Any]:
         """The result of each turn. There are fewer than `turns` if the update stopped the burst."""
+        self.begin(args)
+        self.extend(turns)
+        return self._results(self._end())
+
+    def begin(self, args: tuple[Any, ...]) -> None:
+        self._controls[_DONE] = 0
         for n, cell in self._arguments.cells:
             cell[...] = args[n]
+
+    def extend(self, turns: int) -> None:
+        """Make more turns, and keep their results after those of the others since `begin`."""
         for cell, owner, name in self._loads:
-            cell[...] = getattr(owner, name)
-        controls = self._controls
-        controls[_TURNS], controls[_FAILED] = turns, 0
-        failure = None
+            cell[0] = getattr(owner, name)
+        self._controls[_TURNS] = turns
         try:
             self._run()
-        except Exception as error:
-            failure = error
+        except Exception:
+            failed, self._controls[_FAILED] = self._controls[_FAILED], 0
+            if explain := self._explanations[failed]:
+                try:
+                    explain()
+                except Exception as error:
+                    raise error from None
+            raise
         finally:
             for cell, owner, name in self._counters:
-                setattr(owner, name, cell.item())
-            for trace, uses in self._traces:
-                trace.calls += uses * controls[_DONE]
-        if failure:
-            if explain := self._explanations[controls[_FAILED]]:
-                explain()
-            raise failure
-        self.turns_made += controls[_DONE]
-        return self._results(controls[_DONE])
+                setattr(owner, name, cell[0])
+
+    def stacked(self) -> tuple[int, Any]:
+        """The number of turns since `begin`, and their results as one, with a first axis that runs over them."""
+        done, stacks = self._end(), iter(self._stacks)
+        return done, map_leaves(
+            lambda leaf: next(stacks)[:done].copy() if type(leaf) is Slot else np.full(done, leaf), self._result
+        )
+
+    def _end(self) -> int:
+        done = self._controls[_DONE]
+        self.turns_made += done
+        for trace, uses in self._traces:
+            trace.calls += uses * done
+        return done
 
     def _text(self, slots: list[Slot]) -> str:
         f = Function()
@@ -142,9 +162,11 @@ class Loop:
                     with f.when(each.condition(f, at)):
                         emit(each.body)
 
-        def turn(n: Index, carried: list[Vector]) -> list[Vector]:
+        def turn(_: Index, carried: list[Vector]) -> list[Vector]:
+            n = f.let(f"load i64, ptr {control(_DONE)}")
             position = f.index([(n, 1), (f.let(f"load i64, ptr {control(_FIRST)}"), 1)])
-            for column, (_, buffer, length, count) in enumerate(self._arguments.gathers):
+            for column, gather in enumerate(self._arguments.gathers):
+                buffer, length, count = gather[1:]
                 rows = f.address(entry(2 * column + 1), "i64", f.index([(position, count)]))
                 _gather(f, at(buffer), entry(2 * column), rows, count, buffer.nbytes // count, length)
             emit(self._tape.instructions)
@@ -154,7 +176,6 @@ class Loop:
             f.do(f"store i64 {f.index([(n, 1)], 1)}, ptr {control(_DONE)}")
             return []
 
-        f.do(f"store i64 0, ptr {control(_DONE)}")
         f.loop(0, f.let(f"load i64, ptr {control(_TURNS)}"), turn)
         f.do("ret i64 0")
         return "\n".join([f.text("i64 @entry(ptr %table)"), *sorted(f.declarations), "attributes #0 = { nounwind }"])
