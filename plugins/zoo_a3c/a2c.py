@@ -1,7 +1,11 @@
 """Collect a short rollout in every copy, then take one step along its gradient."""
 
+from functools import cached_property
+from typing import Any
+
 from zoo_a3c.config import A2CConfig
 from zoo_a3c.learner import RolloutGradient
+from zoo_core.accel import Burst
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.nets import ActorCritic, Adam
 
@@ -21,9 +25,19 @@ class A2C(Trainer):
 
     def step(self) -> Report:
         rollout = self.collector.collect(self.config.rollout_steps)
-        metrics = self.learner.fill_gradients(rollout)
-        metrics["learning_rate"] = learning_rate = self.config.learning_rate_at(self.context.progress)
-        metrics["gradient_norm"] = self.optimizer.step(learning_rate)
+        learning_rate = self.config.learning_rate_at(self.context.progress)
+        if getattr(self.learner.fill_gradients, "__func__", None) is RolloutGradient.fill_gradients:
+            (metrics,) = self._burst(1, learning_rate, *self.learner.columns(rollout))
+        else:  # An override may change the gradients before they are applied.
+            metrics = self.learner.fill_gradients(rollout) | {"gradient_norm": self.optimizer.step(learning_rate)}
+        metrics = {name: float(value) for name, value in metrics.items()} | {"learning_rate": learning_rate}
         if self.network.normalizer.enabled:
             self.network.normalizer.update(rollout.observations[rollout.active])
         return Report(env_steps=rollout.env_steps, updates=1, episodes=rollout.episodes, metrics=metrics)
+
+    @cached_property
+    def _burst(self) -> Burst:
+        return self.context.accel.burst(self._update)
+
+    def _update(self, learning_rate: float, *columns: Any) -> dict[str, Any]:
+        return self.learner.differentiate(*columns) | {"gradient_norm": self.optimizer.step(learning_rate)}

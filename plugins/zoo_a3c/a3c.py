@@ -3,14 +3,15 @@
 import copy
 from collections import deque
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from zoo_a3c.config import A3CConfig
 from zoo_a3c.worker import Chunk, Worker
+from zoo_core.accel import Burst
 from zoo_core.api import Context, Report, Trainer, require_memory
 from zoo_core.nets import ActorCritic, Adam, Moments
 
@@ -70,14 +71,24 @@ class A3C(Trainer):
                 self.sent_at[index] = self.updates
 
     def apply(self, chunk: Chunk, learning_rate: float) -> float:
-        # A copy first, because an array from another machine may be read-only.
-        self.optimizer.parameters.gradients.copy_(torch.from_numpy(chunk.gradient.copy()))
-        norm = self.optimizer.step(learning_rate)
+        (norm,) = self._burst(1, chunk.gradient, learning_rate)
         self.updates += 1
         if chunk.observation_moments is not None:
             self.network.normalizer.absorb(chunk.observation_moments)
         self.return_moments[:] = Moments(*self.return_moments).merge(chunk.return_moments)
         return norm
+
+    @cached_property
+    def _burst(self) -> Burst:
+        def take(gradient: Tensor) -> None:
+            self.optimizer.parameters.gradients.copy_(gradient)
+
+        def apply_gradient(gradient: np.ndarray, learning_rate: float) -> float:
+            fast_take(gradient)
+            return self.optimizer.step(learning_rate)
+
+        fast_take = self.context.accel.function(take)
+        return self.context.accel.burst(apply_gradient)
 
     def wait_for_workers(self) -> None:
         while len(self.held) < len(self.sent_at):

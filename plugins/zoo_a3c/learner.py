@@ -36,13 +36,21 @@ class RolloutGradient(Stateful):
 
         The network, its normaliser included, must still be the one that acted.
         """
+        return {name: float(term) for name, term in self.differentiate(*self.columns(rollout)).items()}
+
+    def differentiate(self, *columns: np.ndarray | None) -> dict[str, np.ndarray]:
+        _, terms = self.fast_gradient(*columns)
+        return {name: terms[n] for n, name in enumerate(_METRICS)}
+
+    def columns(self, rollout: Rollout) -> tuple[np.ndarray | None, ...]:
+        """The arguments of `loss`."""
         config, active = self.config, rollout.active
         values, next_values = self.estimate_values(rollout)
         rewards = self.reward_scaler(rollout) if config.normalize_returns else rollout.rewards
         advantages = generalized_advantages(
             rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, config.gae_lambda
         )
-        _, terms = self.fast_gradient(
+        return (
             flatten_steps(rollout.observations),
             None if rollout.masks is None else flatten_steps(rollout.masks),
             rollout.states[0] if config.recurrent else None,
@@ -52,7 +60,6 @@ class RolloutGradient(Stateful):
             (advantages + values).ravel(),
             sample_weights(active),
         )
-        return dict(zip(_METRICS, terms.tolist(), strict=True))
 
     def estimate_values(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
         """The [steps, rows] values of the observations and of their true successors, usually in one call."""

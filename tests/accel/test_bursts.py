@@ -188,6 +188,22 @@ def test_a_change_between_bursts_takes_effect(change):
     assert compare(Regression, drive) > 60
 
 
+def test_a_step_alone_sees_the_gradients_of_a_backward_pass():
+    class Stepping(Regression):
+        def update(self):
+            return self.optimizer.step(0.01)
+
+    def drive(owner, burst):
+        results = []
+        for turn in range(30):
+            (owner.optimizer if turn < 20 else owner.net).zero_grad()
+            owner.loss(torch.full((2, 3), turn / 30))[0].backward()
+            results += burst(1)
+        return results
+
+    assert compare(Stepping, drive) == 16
+
+
 def remembers_its_argument(self, rate):
     self.scale = rate
 

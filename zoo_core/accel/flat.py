@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from zoo_core.accel.bursts import assign, burst_step, launch
+from zoo_core.accel.bursts.tape import recording
 from zoo_core.api import InputError, RunError
 
 
@@ -81,11 +82,18 @@ class FlatParameters:
 
     def check_attached(self) -> None:
         """Raise if a parameter has left `values`, since changing `values` would then silently do nothing."""
+        if tape := recording():
+            tape.parameters.append(self)
         if self._current_offsets() != self._offsets:
             raise RunError(
                 "A parameter was moved out of its FlatParameters. Move the module to its device first, "
                 "then make one FlatParameters for it and share that."
             )
+
+    def _condition(self) -> list[Any]:
+        """All that a step of a burst would otherwise have to look at again before it runs."""
+        pairs = self._pairs
+        return [*self._current_offsets(), *[(p.requires_grad, p.grad is view or p.grad is None) for p, view in pairs]]
 
     def _current_offsets(self) -> list[int]:
         start = self.values.data_ptr()

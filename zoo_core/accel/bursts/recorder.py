@@ -110,6 +110,8 @@ def _operator(tape: Tape, probe: Probe, op: Any, args: tuple, kwargs: dict[str, 
 def _guard_for(tape: Tape, probe: Probe) -> Guard:
     for owner, name in tape.attributes:
         probe.facts.append(equal(name, "{}[{}]", (vars(owner), name), vars(owner)[name], dict_stamp(vars(owner))))
+    for flat in set(tape.parameters) - {trace.flat for trace in tape.traces}:  # A gradient guards its own.
+        probe.facts.append(Fact("the parameters", "{}() == {}", (flat._condition, flat._condition())))
     guard = Guard([], None)
     guard.watch(probe)
     for trace in dict.fromkeys(tape.traces):

@@ -78,6 +78,8 @@ class Tape:
         self.seen = seen
         self.instructions: list[Instruction | Branch] = []
         self.traces: list[Any] = []
+        self.parameters: list[Any] = []
+        """The `FlatParameters` that the steps took to be in order."""
         self.attributes: list[tuple[Any, str]] = []
         """What the steps took for constants."""
         self.loads: list[tuple[np.ndarray, Any, str]] = []

@@ -30,7 +30,7 @@ class Trace:
 
     def __init__(self, eager: EagerFunction, args: tuple[Any, ...]) -> None:
         started = time.perf_counter()
-        self._eager = eager
+        self._eager, self.flat = eager, eager.flat
         inputs = eager.tensors(args)
         lowering = Lowering(inputs)
         recording = Recording(inputs, lowering.execute)
