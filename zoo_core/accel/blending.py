@@ -1,7 +1,8 @@
 """The soft update of a target network, as a kernel that a burst can call."""
 
 import numpy as np
-from numba import njit
+
+from zoo_core.caching import njit
 
 
 @njit(cache=True)
