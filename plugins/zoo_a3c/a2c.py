@@ -7,7 +7,7 @@ from zoo_a3c.config import A2CConfig
 from zoo_a3c.learner import RolloutGradient
 from zoo_core.accel import Burst
 from zoo_core.api import Context, Report, Trainer
-from zoo_core.nets import ActorCritic, Adam
+from zoo_core.nets import ActorCritic, new_optimizer
 
 
 class A2C(Trainer):
@@ -19,7 +19,7 @@ class A2C(Trainer):
         super().__init__(config, context)
         self.network = context.new_policy()
         self.collector = context.collector(self.network, config.num_envs)
-        self.optimizer = Adam(self.network.parameters(), eps=1e-5, max_grad_norm=config.max_grad_norm)
+        self.optimizer = new_optimizer(config, self.network, eps=1e-5, max_grad_norm=config.max_grad_norm)
         parameters = self.optimizer.parameters
         self.learner = RolloutGradient(config, self.network, parameters, context.accel, self.collector.rows)
 

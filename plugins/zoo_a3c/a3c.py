@@ -13,7 +13,7 @@ from zoo_a3c.config import A3CConfig
 from zoo_a3c.worker import Chunk, Worker
 from zoo_core.accel import Burst
 from zoo_core.api import Context, Report, Trainer, require_memory
-from zoo_core.nets import ActorCritic, Adam, Moments
+from zoo_core.nets import ActorCritic, Moments, new_optimizer
 
 _LEAST_BYTES_A_COPY = 10_000
 
@@ -36,7 +36,7 @@ class A3C(Trainer):
                 for i in range(context.workers)
             ]
         )
-        self.optimizer = Adam(self.network.parameters(), eps=1e-5, max_grad_norm=config.max_grad_norm)
+        self.optimizer = new_optimizer(config, self.network, eps=1e-5, max_grad_norm=config.max_grad_norm)
         self.return_moments = np.zeros(3)
         self.updates = 0
         self.sent_at: dict[int, int] = {}

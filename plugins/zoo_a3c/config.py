@@ -4,12 +4,13 @@ from pydantic import Field
 
 from zoo_core.api import ActorCriticConfig, ParallelWork
 from zoo_core.losses import scheduled
+from zoo_core.nets import OptimizerConfig
 
 
-class A2CConfig(ActorCriticConfig):
+class A2CConfig(OptimizerConfig, ActorCriticConfig):
     num_envs: int = Field(8, ge=1, description="Environment copies that step together.")
     rollout_steps: int = Field(5, ge=1, description="Steps of each copy that go into one gradient.")
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size at the start of the run.")
+    learning_rate: float = Field(1e-3, gt=0, description="The optimiser's step size at the start of the run.")
     learning_rate_schedule: Literal["constant", "linear"] = Field(
         "linear", description="`linear` falls to 0 at the end of the run."
     )
@@ -30,7 +31,7 @@ class A2CConfig(ActorCriticConfig):
 class A3CConfig(A2CConfig):
     num_envs: int = Field(4, ge=1, description="Environment copies in each worker.")
     rollout_steps: int = Field(20, ge=1, description="Steps of each copy in a chunk, which gives one gradient.")
-    learning_rate: float = Field(3e-3, gt=0, description="Adam's step size at the start of the run.")
+    learning_rate: float = Field(3e-3, gt=0, description="The optimiser's step size at the start of the run.")
     gae_lambda: float = Field(0.9, ge=0, le=1, description="0 gives one-step targets, 1 plain n-step returns.")
     entropy_coefficient: float = Field(0.01, ge=0, description="Weight of the entropy bonus.")
     recurrent: bool = Field(True, description="Put an LSTM after the encoder. Without it, training is faster.")

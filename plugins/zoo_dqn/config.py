@@ -4,12 +4,13 @@ from pydantic import Field
 
 from zoo_core.api import ParallelWork
 from zoo_core.experience import OffPolicyConfig
+from zoo_core.nets import OptimizerConfig
 
 
-class DQNConfig(OffPolicyConfig):
+class DQNConfig(OptimizerConfig, OffPolicyConfig):
     network_fields = ("dueling",)
 
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
+    learning_rate: float = Field(1e-3, gt=0, description="The optimiser's step size.")
     learning_rate_schedule: Literal["constant", "linear"] = Field(
         "linear", description="`linear` falls to 0 at the end of the run."
     )

@@ -12,7 +12,7 @@ from zoo_core.accel import Burst, advance, current, every
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.experience import OffPolicyLoop, Replay
 from zoo_core.losses import huber, linear_schedule, q_targets, scheduled
-from zoo_core.nets import Adam, hard_update, polyak_update, target_network
+from zoo_core.nets import hard_update, new_optimizer, polyak_update, target_network
 from zoo_dqn.config import DQNConfig
 from zoo_dqn.policy import QNetwork, QPolicy
 
@@ -26,7 +26,9 @@ class DQN(Trainer):
         super().__init__(config, context)
         self.network = context.new_policy()
         self.target, self.target_parameters = target_network(self.network.q)
-        self.optimizer = Adam(self.network.parameters(), eps=config.adam_epsilon, max_grad_norm=config.max_grad_norm)
+        self.optimizer = new_optimizer(
+            config, self.network, eps=config.adam_epsilon, max_grad_norm=config.max_grad_norm
+        )
         self.collector = context.collector(self.network, config.num_envs)
         extras = self.network.extra_fields()
         self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"), extras=extras)

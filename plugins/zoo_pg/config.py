@@ -3,18 +3,19 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from zoo_core.api import ActorCriticConfig, ParallelWork
+from zoo_core.nets import OptimizerConfig
 
 Schedule = Literal["constant", "linear"]
 KLCoefficient = Annotated[float, Field(ge=0, description="First weight of the KL penalty; 0 switches it off.")]
 
 
-class PPOConfig(ActorCriticConfig):
+class PPOConfig(OptimizerConfig, ActorCriticConfig):
     num_envs: int = Field(8, ge=1, description="Environment copies that step together.")
     rollout_steps: int = Field(128, ge=1, description="Steps of each copy between rounds of learning.")
     minibatch_size: int = Field(128, ge=1, description="Samples in each update.")
     epochs: int = Field(10, ge=1, description="Passes over each rollout.")
     sequence_steps: int = Field(32, ge=1, description="With `recurrent`, the least steps that gradients flow back.")
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
+    learning_rate: float = Field(1e-3, gt=0, description="The optimiser's step size.")
     learning_rate_schedule: Schedule = Field("linear", description="`linear` falls to 0 at the end of the run.")
     max_grad_norm: float = Field(0.5, gt=0, description="Gradients are scaled down to this norm.")
     gamma: float = Field(0.99, ge=0, le=1, description="Discount of future rewards.")

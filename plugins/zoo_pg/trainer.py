@@ -18,7 +18,7 @@ from zoo_core.experience import (
     weighted_mean,
 )
 from zoo_core.losses import adapt_kl_coefficient, clipped_surrogate, scheduled
-from zoo_core.nets import ActionDistribution, ActorCritic, Adam
+from zoo_core.nets import ActionDistribution, ActorCritic, new_optimizer
 from zoo_pg.batches import Batch, shuffled_sequences, shuffled_steps
 from zoo_pg.config import PPOConfig, Schedule
 
@@ -32,7 +32,7 @@ class PolicyGradient(Trainer):
     def __init__(self, config: PPOConfig, context: Context) -> None:
         super().__init__(config, context)
         self.network = context.new_policy()
-        self.optimizer = Adam(self.network.parameters(), eps=1e-5, max_grad_norm=config.max_grad_norm)
+        self.optimizer = new_optimizer(config, self.network, eps=1e-5, max_grad_norm=config.max_grad_norm)
         self.collector = context.collector(self.network, config.num_envs)
         self.reward_scaler = RewardScaler(self.collector.rows, config.gamma)
         self.rng = context.rng("minibatches")

@@ -10,7 +10,7 @@ from zoo_core.accel import Burst, current, standard_normal
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.experience import OffPolicyLoop, Replay, ReplayBatch
 from zoo_core.losses import soft_values, temperature_losses
-from zoo_core.nets import Adam, polyak_update, target_network
+from zoo_core.nets import new_optimizer, polyak_update, target_network
 from zoo_sac.config import SACConfig
 from zoo_sac.policy import SquashedPolicy
 
@@ -24,8 +24,8 @@ class SAC(Trainer):
         super().__init__(config, context)
         self.network = context.new_policy()
         self.target, self.target_parameters = target_network(self.network.critics)
-        self.actor_optimizer = Adam(self.network.actor.parameters())
-        self.critic_optimizer = Adam(self.network.critics.parameters())
+        self.actor_optimizer = new_optimizer(config, self.network, self.network.actor.parameters())
+        self.critic_optimizer = new_optimizer(config, self.network, self.network.critics.parameters())
         self.collector = context.collector(self.network, config.num_envs)
         extras = self.network.extra_fields()
         self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"), extras=extras)

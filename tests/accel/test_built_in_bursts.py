@@ -14,7 +14,7 @@ CASES = {
     "a2c": ("a2c", "Pendulum-v1", {"rollout_steps": 4}),
     "a3c": ("a3c", "CartPole-v1", {"rollout_steps": 4}),
     "prioritized dqn": ("dqn", "CartPole-v1", {"updates_per_train": 3}),
-    "plain dqn": ("dqn", "CartPole-v1", {"prioritized": False, "tau": 0.5}),
+    "plain dqn": ("dqn", "CartPole-v1", {"prioritized": False, "tau": 0.5, "optimizer": "rmsprop"}),
     "sac": ("sac", "Pendulum-v1", {"updates_per_train": 3}),
 }
 

@@ -1,25 +1,31 @@
 import copy
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from zoo_core.accel import FlatParameters
+from zoo_core.accel import Accelerator, FlatParameters
 from zoo_core.api import InputError, RunError
-from zoo_core.nets import optimizer as module
-from zoo_core.nets.optimizer import Adam
+from zoo_core.nets import SGD, Adam, AdamW, RMSprop
+from zoo_core.nets.optimizer.pytorch import PyTorchOptimizer
+
+NADAM = partial(PyTorchOptimizer, torch.optim.NAdam)
+KINDS = [Adam, partial(RMSprop, momentum=0.5), partial(SGD, momentum=0.5), NADAM]
 
 
 @pytest.fixture(params=["cpu", "other devices"])
 def width(request, monkeypatch):
     """Runs a test on both kernels. The one for other devices takes tensors, so it can run here too."""
-    if request.param != "cpu":
-        monkeypatch.setattr(
-            module, "_step_arrays", lambda *a: module._step_tensors(*map(torch.from_numpy, a[:4]), *a[4:])
-        )
+
+    def on_tensors(kernel, *args):
+        kernel.on_tensors(*map(torch.from_numpy, args[:4]), *args[4:])
+
+    for kind in (Adam, RMSprop, SGD) if request.param != "cpu" else ():
+        monkeypatch.setattr(kind, "_kernel", kind._kernel._replace(on_arrays=partial(on_tensors, kind._kernel)))
     return 50
 
 
@@ -35,13 +41,26 @@ def take_steps(optimizer, seeds):
 
 
 @pytest.mark.parametrize("max_norm", [None, 0.5, 1e6])
-@pytest.mark.parametrize("settings", [{}, {"betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1}])
-def test_matches_pytorch_and_leaves_frozen_parameters_alone(width, max_norm, settings):
+@pytest.mark.parametrize(
+    ("kind", "name", "settings"),
+    [
+        (Adam, "Adam", {}),
+        (Adam, "Adam", {"betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
+        (AdamW, "AdamW", {}),
+        (RMSprop, "RMSprop", {}),
+        (RMSprop, "RMSprop", {"alpha": 0.9, "eps": 1e-3, "momentum": 0.5, "weight_decay": 0.1}),
+        (SGD, "SGD", {}),
+        (SGD, "SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        (SGD, "SGD", {"momentum": 0.9, "nesterov": True}),
+        (NADAM, "NAdam", {"weight_decay": 0.1}),
+    ],
+)
+def test_matches_pytorch_and_leaves_frozen_parameters_alone(width, max_norm, kind, name, settings):
     ours = network(width)
     ours[1].bias.requires_grad_(False)
     theirs = copy.deepcopy(ours)
-    optimizer = Adam(ours.parameters(), max_grad_norm=max_norm, **settings)
-    reference = torch.optim.Adam(theirs.parameters(), **settings)
+    optimizer = kind(ours.parameters(), max_grad_norm=max_norm, **settings)
+    reference = getattr(torch.optim, name)(theirs.parameters(), **settings)
     for step in range(1, 11):
         for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
             if mine.requires_grad:
@@ -53,8 +72,9 @@ def test_matches_pytorch_and_leaves_frozen_parameters_alone(width, max_norm, set
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-6, rtol=1e-5)
 
 
-def test_resumes_bit_for_bit(width):
-    whole, resumed = Adam(network(width).parameters()), Adam(network(width).parameters())
+@pytest.mark.parametrize("kind", KINDS)
+def test_resumes_bit_for_bit(width, kind):
+    whole, resumed = kind(network(width).parameters()), kind(network(width).parameters())
     take_steps(whole, range(3))
     state = whole.state_dict()
     resumed.parameters.copy_from(whole.parameters)
@@ -65,14 +85,15 @@ def test_resumes_bit_for_bit(width):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_gradient_that_is_not_finite_changes_nothing(width, bad):
-    optimizer = Adam(network(width).parameters(), max_grad_norm=1.0)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_gradient_that_is_not_finite_changes_nothing(width, bad, kind):
+    optimizer = kind(network(width).parameters(), max_grad_norm=1.0)
     before = optimizer.parameters.values.clone()
     optimizer.parameters.gradients.fill_(1)[5] = bad
     with pytest.raises(RunError, match="learning_rate"):
         optimizer.step(0.1)
     assert torch.equal(optimizer.parameters.values, before)
-    assert optimizer.state_dict()["steps"] == 0
+    assert not optimizer.state_dict().get("steps", optimizer.state_dict().get("state"))
 
 
 def test_refuses_what_would_train_nothing_or_the_wrong_thing():
@@ -99,3 +120,47 @@ optimizer.step(0.1)
 print([name for name in ("torch._dynamo", "sympy") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(("kind", "name"), [(AdamW, "AdamW"), (RMSprop, "RMSprop"), (SGD, "SGD"), (NADAM, "NAdam")])
+def test_groups_and_lr_mean_what_they_do_in_pytorch(width, kind, name):
+    def groups(net):
+        last = {"params": net[2].parameters(), "lr": 0.002, "weight_decay": 0.5}
+        return [last, {"params": net[0].weight, "weight_decay": 0}, {"params": net[1].parameters()}]
+
+    ours, theirs = network(width), network(width)
+    optimizer, reference = kind(groups(ours), lr=0.02), getattr(torch.optim, name)(groups(theirs), lr=0.02)
+    for _ in range(3):
+        for net, each in ((ours, optimizer), (theirs, reference)):
+            each.zero_grad()
+            sum((parameter - 1).square().sum() for parameter in net.parameters()).backward()
+            each.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-6, rtol=1e-5)
+
+
+def test_a_groups_rate_follows_the_rate_of_the_step():
+    weights = [nn.Parameter(torch.zeros(1)) for _ in range(3)]
+    optimizer = SGD([{"params": weights[0]}, {"params": weights[1], "lr": 2}, {"params": weights[2], "lr_scale": 3}], 4)
+    optimizer.parameters.gradients.fill_(1)
+    optimizer.step(0.5)
+    assert optimizer.parameters.values.tolist() == [-0.5, -0.25, -1.5]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda net: Adam(net), r"module.parameters\(\)"),
+        (lambda net: Adam(net.parameters()).step(), "lr="),
+        (lambda net: Adam([{"params": net.parameters(), "decay": 1}]), "weight_decay"),
+        (lambda net: NADAM([{"params": net.parameters(), "decay": 1}]), "weight_decay"),
+        (lambda net: Adam([{"params": net.parameters()}, {"params": net[0].bias}]), "more than one group"),
+        (lambda net: Adam([{"params": net[0].bias}, {"params": net[1].bias, "lr": 1}]), "lr_scale"),
+        (lambda net: Adam(net.parameters(), betas=(0.9, 1)), "under 1"),
+        (lambda net: SGD(net.parameters()).load_state_dict(Adam(net.parameters()).state_dict()), "not SGD"),
+        (lambda net: NADAM(net.parameters()).load_state_dict(Adam(net.parameters()).state_dict()), "NAdam"),
+        (lambda net: Accelerator().gradient(net, net.parameters()), "optimizer.parameters"),
+    ],
+)
+def test_a_slip_is_answered_with_the_right_call(call, message):
+    with pytest.raises(InputError, match=message):
+        call(network(4))

@@ -9,6 +9,7 @@ import torch
 from zoo_core.accel.bursts.burst import Burst
 from zoo_core.accel.eager import EagerFunction
 from zoo_core.accel.flat import FlatParameters
+from zoo_core.api import InputError
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Accelerator:
 
     def gradient(self, loss_fn: Callable[..., Any], flat: FlatParameters) -> Callable[..., tuple[Any, Any]]:
         """Wrap `loss_fn` so that a call overwrites `flat.gradients` and returns `(loss, aux)`."""
+        if not isinstance(flat, FlatParameters):
+            raise InputError(
+                f"accel.gradient takes FlatParameters, not a {type(flat).__name__}. Call accel.gradient(loss, "
+                "optimizer.parameters) with an optimiser from zoo_core.nets, or pass FlatParameters(net.parameters())."
+            )
         return self._wrap(loss_fn, flat)
 
     def burst(self, update: Callable[..., Any]) -> Burst:
