@@ -14,6 +14,7 @@ class A2C(Trainer):
     config: A2CConfig
     network: ActorCritic
     saved = ("network", "optimizer", "collector", "learner")
+    live_settings = ("learning_rate", "entropy_coefficient", "gae_lambda")
 
     def __init__(self, config: A2CConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -25,12 +26,15 @@ class A2C(Trainer):
 
     def step(self) -> Report:
         rollout = self.collector.collect(self.config.rollout_steps)
+        self.learner.entropy_weight.set(entropy := self.config.entropy_coefficient_at(self.context.progress))
         learning_rate = self.config.learning_rate_at(self.context.progress)
         if getattr(self.learner.fill_gradients, "__func__", None) is RolloutGradient.fill_gradients:
             (metrics,) = self._burst(1, learning_rate, *self.learner.columns(rollout))
         else:  # An override may change the gradients before they are applied.
             metrics = self.learner.fill_gradients(rollout) | {"gradient_norm": self.optimizer.step(learning_rate)}
         metrics = {name: float(value) for name, value in metrics.items()} | {"learning_rate": learning_rate}
+        if self.config.entropy_coefficient_schedule != "constant":
+            metrics["entropy_coefficient"] = entropy
         if self.network.normalizer.enabled:
             self.network.normalizer.update(rollout.observations[rollout.active])
         return Report(env_steps=rollout.env_steps, updates=1, episodes=rollout.episodes, metrics=metrics)

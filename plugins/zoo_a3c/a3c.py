@@ -22,6 +22,7 @@ class A3C(Trainer):
     config: A3CConfig
     network: ActorCritic
     saved = ("network", "optimizer", "return_moments")
+    live_settings = ("learning_rate", "entropy_coefficient")
 
     def __init__(self, config: A3CConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -56,6 +57,8 @@ class A3C(Trainer):
             chunk.metrics["gradient_norm"] = self.apply(chunk, learning_rate)
             chunks.append(chunk)
         metrics = {name: sum(chunk.metrics[name] for chunk in chunks) / len(chunks) for name in chunks[0].metrics}
+        if self.config.entropy_coefficient_schedule != "constant":
+            metrics["entropy_coefficient"] = self.config.entropy_coefficient_at(self.context.progress)
         return Report(
             env_steps=sum(chunk.env_steps for chunk in chunks),
             updates=len(chunks),
@@ -65,9 +68,10 @@ class A3C(Trainer):
 
     def send_weights(self) -> None:
         tensors = (self.optimizer.parameters.values, self.network.normalizer.shift, self.network.normalizer.scale)
+        arrays = [*(tensor.numpy(force=True) for tensor in tensors), self.return_moments]
         for index in range(len(self.workers)):
             if index not in self.sent_at:
-                self.workers.send(index, "play", *(tensor.numpy(force=True) for tensor in tensors), self.return_moments)
+                self.workers.send(index, "play", *arrays, self.config.entropy_coefficient_at(self.context.progress))
                 self.sent_at[index] = self.updates
 
     def apply(self, chunk: Chunk, learning_rate: float) -> float:

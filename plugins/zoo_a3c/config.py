@@ -1,9 +1,7 @@
-from typing import Literal
-
 from pydantic import Field
 
 from zoo_core.api import ActorCriticConfig, ParallelWork
-from zoo_core.losses import scheduled
+from zoo_core.losses import Schedule, scheduled
 from zoo_core.nets import OptimizerConfig
 
 
@@ -11,13 +9,12 @@ class A2CConfig(OptimizerConfig, ActorCriticConfig):
     num_envs: int = Field(8, ge=1, description="Environment copies that step together.")
     rollout_steps: int = Field(5, ge=1, description="Steps of each copy that go into one gradient.")
     learning_rate: float = Field(1e-3, gt=0, description="The optimiser's step size at the start of the run.")
-    learning_rate_schedule: Literal["constant", "linear"] = Field(
-        "linear", description="`linear` falls to 0 at the end of the run."
-    )
+    learning_rate_schedule: Schedule = "linear"
     max_grad_norm: float = Field(0.5, gt=0, description="Each gradient is scaled down to this norm.")
     gamma: float = Field(0.99, ge=0, le=1, description="Discount of future rewards.")
     gae_lambda: float = Field(1.0, ge=0, le=1, description="0 gives one-step targets, 1 plain n-step returns.")
     entropy_coefficient: float = Field(0.001, ge=0, description="Weight of the entropy bonus.")
+    entropy_coefficient_schedule: Schedule = "constant"
     value_coefficient: float = Field(0.5, ge=0, description="Weight of the critic's squared error.")
     normalize_returns: bool = Field(True, description="Scale rewards by the running spread of the return.")
 
@@ -26,6 +23,9 @@ class A2CConfig(OptimizerConfig, ActorCriticConfig):
 
     def learning_rate_at(self, progress: float) -> float:
         return scheduled(self.learning_rate, self.learning_rate_schedule, progress)
+
+    def entropy_coefficient_at(self, progress: float) -> float:
+        return scheduled(self.entropy_coefficient, self.entropy_coefficient_schedule, progress)
 
 
 class A3CConfig(A2CConfig):

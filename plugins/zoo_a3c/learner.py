@@ -15,6 +15,7 @@ from zoo_core.experience import (
     successor_values,
     weighted_mean,
 )
+from zoo_core.losses import LossWeight
 from zoo_core.nets import ActorCritic
 
 _METRICS = ("policy_loss", "value_loss", "entropy")
@@ -28,6 +29,7 @@ class RolloutGradient(Stateful):
     ) -> None:
         self.config, self.network = config, network
         self.reward_scaler = RewardScaler(rows, config.gamma)
+        self.entropy_weight = LossWeight(config.entropy_coefficient)
         self.fast_value = accel.function(network.value)
         self.fast_gradient = accel.gradient(self.loss, parameters)
 
@@ -86,8 +88,8 @@ class RolloutGradient(Stateful):
         value_loss = weighted_mean((values - returns).square(), weights)
         entropy = weighted_mean(distribution.entropy(), weights)
         loss = policy_loss + self.config.value_coefficient * value_loss
-        if self.config.entropy_coefficient:
-            loss = loss - self.config.entropy_coefficient * entropy
+        if self.entropy_weight.nonzero:
+            loss = loss - self.entropy_weight.tensor * entropy
         return loss, torch.stack([policy_loss, value_loss, entropy])
 
 

@@ -43,7 +43,16 @@ class Worker(Stateful):
         self.collector = LocalCollector(envs.open(copies), self.network, accel, rng)
         self.learner = RolloutGradient(config, self.network, self.parameters, accel, self.collector.rows)
 
-    def play(self, weights: np.ndarray, shift: np.ndarray, scale: np.ndarray, return_moments: np.ndarray) -> Chunk:
+    def play(
+        self,
+        weights: np.ndarray,
+        shift: np.ndarray,
+        scale: np.ndarray,
+        return_moments: np.ndarray,
+        entropy_coefficient: float | None = None,
+    ) -> Chunk:
+        if entropy_coefficient is not None:
+            self.learner.entropy_weight.set(entropy_coefficient)
         normalizer, reward_scaler = self.network.normalizer, self.learner.reward_scaler
         self.parameters.values.numpy()[:] = weights
         normalizer.shift.numpy()[:], normalizer.scale.numpy()[:] = shift, scale

@@ -1,9 +1,8 @@
-from typing import Literal
-
 from pydantic import Field
 
 from zoo_core.api import ParallelWork
 from zoo_core.experience import OffPolicyConfig
+from zoo_core.losses import Schedule
 from zoo_core.nets import OptimizerConfig
 
 
@@ -11,9 +10,7 @@ class DQNConfig(OptimizerConfig, OffPolicyConfig):
     network_fields = ("dueling",)
 
     learning_rate: float = Field(1e-3, gt=0, description="The optimiser's step size.")
-    learning_rate_schedule: Literal["constant", "linear"] = Field(
-        "linear", description="`linear` falls to 0 at the end of the run."
-    )
+    learning_rate_schedule: Schedule = "linear"
     batch_size: int = Field(64, ge=1, description="Transitions in each update.")
     train_every: int = Field(4, ge=1, description="Steps of each copy between rounds of learning.")
     n_step: int = Field(3, ge=1, le=10_000, description="Rewards summed before a target bootstraps.")

@@ -21,6 +21,7 @@ class DQN(Trainer):
     config: DQNConfig
     network: QPolicy
     saved = ("network", "target", "optimizer", "collector", "replay", "updates")
+    live_settings = ("learning_rate", "epsilon_start", "epsilon_end", "epsilon_fraction", "updates_per_train")
 
     def __init__(self, config: DQNConfig, context: Context) -> None:
         super().__init__(config, context)

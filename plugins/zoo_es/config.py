@@ -3,6 +3,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from zoo_core.api import NetworkConfig, ParallelWork
+from zoo_core.losses import Schedule
 from zoo_es.tasks import anchored, is_function
 
 
@@ -31,6 +32,7 @@ class ESConfig(EvolvedPolicyConfig):
     learning_rate: float | None = Field(
         None, gt=0, description="Step size of the mean. Unset, 0.02 for openai and ars, and 1 for snes."
     )
+    learning_rate_schedule: Schedule = "constant"
     weight_decay: float = Field(0.005, ge=0, description="For openai, the weight of the L2 penalty.")
     top_fraction: float = Field(0.5, gt=0, le=1, description="For ars, the share of the pairs that move the mean.")
     sigma_learning_rate: float | None = Field(
@@ -63,6 +65,7 @@ class OnlineESConfig(EvolvedPolicyConfig):
     num_envs: int | None = Field(None, ge=1, description="Environment copies. Unset, enough for 32 bodies.")
     sigma: float = Field(0.2, gt=0, description="Spread of a newborn's weights around the mean.")
     learning_rate: float = Field(1.0, gt=0, description="1 moves the mean all the way to that of the top rows.")
+    learning_rate_schedule: Schedule = "constant"
     fitness: Literal["return", "lifetime"] = Field("return", description="What a life is judged by.")
     lives: int = Field(2, ge=1, le=10_000, description="Lives that each row of the noise table gets.")
     combine: Literal["mean", "min"] = Field("mean", description="How a row's lives make its fitness.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api import Context, Episode, Report, Trainer, require_memory
+from zoo_core.losses import scheduled
 from zoo_es.batched import BatchedPolicy
 from zoo_es.config import OnlineESConfig
 from zoo_es.ledger import Ledger, top_weights
@@ -22,6 +23,7 @@ class OnlineEvolution(Trainer):
     config: OnlineESConfig
     network: EvolvedPolicy
     saved = ("network", "env", "ledger", "rng", "ticks", "weights", "tickets", "returns", "ages")
+    live_settings = ("learning_rate",)
 
     def __init__(self, config: OnlineESConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -83,7 +85,8 @@ class OnlineEvolution(Trainer):
         config = self.config
         offsets, fitnesses = self.ledger.take()
         weights = top_weights(fitnesses, config.top_fraction)
-        change = config.learning_rate * config.sigma * self.noise.combine(offsets[weights > 0], weights[weights > 0])
+        learning_rate = scheduled(config.learning_rate, config.learning_rate_schedule, self.context.progress)
+        change = learning_rate * config.sigma * self.noise.combine(offsets[weights > 0], weights[weights > 0])
         self.network.set_vector(mean + change)
         return {
             "fitness_mean": fitnesses.mean(),

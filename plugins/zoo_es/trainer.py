@@ -8,6 +8,7 @@ import logging
 import numpy as np
 
 from zoo_core.api import Context, InputError, Report, RunError, Trainer, require_memory, unknown
+from zoo_core.losses import scheduled
 from zoo_core.nets import Moments
 from zoo_es.config import ESConfig
 from zoo_es.noise import NoiseTable, Perturbations
@@ -25,6 +26,7 @@ class Evolution(Trainer):
     config: ESConfig
     network: EvolvedPolicy
     saved = ("network", "strategy", "population_rng", "trial_rng")
+    live_settings = ("learning_rate", "episodes", "tasks_per_generation")
 
     def __init__(self, config: ESConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -33,6 +35,8 @@ class Evolution(Trainer):
         self.draw_tasks = training_draw(config.tasks, config.eval_tasks, context.load)
         noise = NoiseTable.generate(context.rng("noise table"), config.noise_size, len(mean))
         self.strategy = self.strategy_class()(config, mean, noise)
+        self._first_rate = self._last_rate = getattr(self.strategy, "learning_rate", None)
+        self._given_rate = config.learning_rate
         self.population_rng, self.trial_rng = context.rng("populations"), context.rng("trials")
         # A cap that was chosen is no surprise, and is only logged.
         self.warn_of_cap = config.max_episode_steps == ESConfig.model_fields["max_episode_steps"].default
@@ -50,6 +54,7 @@ class Evolution(Trainer):
         self.workers = context.start_workers([functools.partial(Scorer, context.envs, s, *shared) for s in shares])
 
     def step(self) -> Report:
+        self._set_learning_rate()
         population = self.strategy.sample(self.population_rng)
         outcomes = self.score(population, self.draw_trials())
         fitnesses = outcomes.returns.reshape(len(population), -1).mean(1)
@@ -81,6 +86,17 @@ class Evolution(Trainer):
             **(figures or {}),
         }
         return Report(env_steps=int(outcomes.ticks.sum()), updates=1, episodes=outcomes.episodes, metrics=metrics)
+
+    def _set_learning_rate(self) -> None:
+        config = self.config
+        if self._first_rate is None:
+            if config.learning_rate_schedule != "constant":
+                raise InputError("This strategy has no `learning_rate` attribute. Remove learning_rate_schedule.")
+            return
+        peak = self._first_rate if config.learning_rate in (None, self._given_rate) else config.learning_rate
+        rate = scheduled(peak, config.learning_rate_schedule, self.context.progress)
+        if rate is not self._last_rate:  # or else a strategy may adapt its own
+            self.strategy.learning_rate = self._last_rate = rate  # type: ignore[attr-defined]
 
     def draw_trials(self) -> Trials:
         config, normalizer = self.config, self.network.normalizer

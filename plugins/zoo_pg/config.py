@@ -1,11 +1,11 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from zoo_core.api import ActorCriticConfig, ParallelWork
+from zoo_core.losses import Schedule
 from zoo_core.nets import OptimizerConfig
 
-Schedule = Literal["constant", "linear"]
 KLCoefficient = Annotated[float, Field(ge=0, description="First weight of the KL penalty; 0 switches it off.")]
 
 
@@ -16,19 +16,20 @@ class PPOConfig(OptimizerConfig, ActorCriticConfig):
     epochs: int = Field(10, ge=1, description="Passes over each rollout.")
     sequence_steps: int = Field(32, ge=1, description="With `recurrent`, the least steps that gradients flow back.")
     learning_rate: float = Field(1e-3, gt=0, description="The optimiser's step size.")
-    learning_rate_schedule: Schedule = Field("linear", description="`linear` falls to 0 at the end of the run.")
+    learning_rate_schedule: Schedule = "linear"
     max_grad_norm: float = Field(0.5, gt=0, description="Gradients are scaled down to this norm.")
     gamma: float = Field(0.99, ge=0, le=1, description="Discount of future rewards.")
     gae_lambda: float = Field(0.95, ge=0, le=1, description="0 trusts the critic, 1 the rewards that followed.")
     baseline: bool = Field(True, description="Learn a value baseline. Without one, advantages are plain returns.")
     clip: float = Field(0.2, gt=0, description="How far the probability ratio may move from 1.")
-    clip_schedule: Schedule = Field("constant", description="`linear` falls to 0 at the end of the run.")
+    clip_schedule: Schedule = "constant"
     kl_coefficient: KLCoefficient = 0.0
     kl_target: float = Field(0.01, gt=0, description="The KL for each rollout that the penalty's weight adapts to.")
     max_kl: float | None = Field(
         None, gt=0, description="Stop learning from a rollout once a minibatch's KL is above this."
     )
     entropy_coefficient: float = Field(0.0, ge=0, description="Weight of the entropy bonus.")
+    entropy_coefficient_schedule: Schedule = "constant"
     value_coefficient: float = Field(0.5, ge=0, description="Weight of the value loss.")
     normalize_advantages: bool = Field(True, description="Give each rollout's advantages mean 0 and deviation 1.")
     normalize_returns: bool = Field(True, description="Scale rewards by the running spread of the return.")

@@ -17,10 +17,10 @@ from zoo_core.experience import (
     successor_values,
     weighted_mean,
 )
-from zoo_core.losses import adapt_kl_coefficient, clipped_surrogate, scheduled
+from zoo_core.losses import LossWeight, Schedule, adapt_kl_coefficient, clipped_surrogate, scheduled
 from zoo_core.nets import ActionDistribution, ActorCritic, new_optimizer
 from zoo_pg.batches import Batch, shuffled_sequences, shuffled_steps
-from zoo_pg.config import PPOConfig, Schedule
+from zoo_pg.config import PPOConfig
 
 
 class PolicyGradient(Trainer):
@@ -28,6 +28,7 @@ class PolicyGradient(Trainer):
     network: ActorCritic
     _explained_variance: float | None = None
     saved = ("network", "optimizer", "collector", "reward_scaler", "rng", "kl_coefficient")
+    live_settings = ("learning_rate", "clip", "entropy_coefficient", "epochs", "gae_lambda", "kl_target")
 
     def __init__(self, config: PPOConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -37,6 +38,7 @@ class PolicyGradient(Trainer):
         self.reward_scaler = RewardScaler(self.collector.rows, config.gamma)
         self.rng = context.rng("minibatches")
         self.kl_coefficient = config.kl_coefficient
+        self.entropy_weight = LossWeight(config.entropy_coefficient)
         self.fast_gradient = context.accel.gradient(self.loss, self.optimizer.parameters)
         self.fast_assess = context.accel.function(self.assess)
         self.fast_value = context.accel.function(self.network.value)
@@ -49,6 +51,8 @@ class PolicyGradient(Trainer):
         learning_rate = self.scheduled(config.learning_rate, config.learning_rate_schedule)
         clip = np.float32(self.scheduled(config.clip, config.clip_schedule))
         kl_coefficient = np.float32(self.kl_coefficient)
+        entropy = scheduled(config.entropy_coefficient, config.entropy_coefficient_schedule, self.context.progress)
+        self.entropy_weight.set(entropy)
 
         norms = []
         for _ in range(config.epochs):
@@ -63,6 +67,8 @@ class PolicyGradient(Trainer):
         measured = [self.fast_diagnose(clip, *minibatches[n]) for n in range(count)]
         metrics = {name: float(sum(m[name] for m in measured)) / count for name in measured[0]}
         metrics |= {"learning_rate": learning_rate, "gradient_norm": sum(norms) / max(len(norms), 1)}
+        if config.entropy_coefficient_schedule != "constant":
+            metrics["entropy_coefficient"] = entropy
         if self._explained_variance is not None:
             metrics["explained_variance"] = self._explained_variance
         if config.kl_coefficient:
@@ -139,8 +145,8 @@ class PolicyGradient(Trainer):
         losses = clipped_surrogate(ratio, batch.advantages, clip)
         if config.baseline:
             losses = losses + config.value_coefficient * (values - batch.returns).square()
-        if config.entropy_coefficient:
-            losses = losses - config.entropy_coefficient * distribution.entropy()
+        if self.entropy_weight.nonzero:
+            losses = losses - self.entropy_weight.tensor * distribution.entropy()
         if config.kl_coefficient:
             losses = losses + kl_coefficient * kl_from_old(batch, distribution)
         return weighted_mean(losses, batch.weights)

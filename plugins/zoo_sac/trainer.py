@@ -1,5 +1,6 @@
 """Learn soft action values from replay, and an actor that maximises them along with its own entropy."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -9,16 +10,19 @@ from torch import Tensor
 from zoo_core.accel import Burst, current, standard_normal
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.experience import OffPolicyLoop, Replay, ReplayBatch
-from zoo_core.losses import soft_values, temperature_losses
+from zoo_core.losses import scheduled, soft_values, temperature_losses
 from zoo_core.nets import new_optimizer, polyak_update, target_network
 from zoo_sac.config import SACConfig
 from zoo_sac.policy import SquashedPolicy
+
+_LEAST_TEMPERATURE = 1e-12  # it is kept as a logarithm
 
 
 class SAC(Trainer):
     config: SACConfig
     network: SquashedPolicy
     saved = ("network", "target", "actor_optimizer", "critic_optimizer", "collector", "replay", "rng")
+    live_settings = ("learning_rate", "updates_per_train")
 
     def __init__(self, config: SACConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -36,21 +40,29 @@ class SAC(Trainer):
         self.actor_gradient = context.accel.gradient(self.actor_loss, self.actor_optimizer.parameters)
 
     def step(self) -> Report:
-        loop = OffPolicyLoop(self.config, self.context, self.collector, self.replay, self.network.normalizer)
+        config = self.config
+        if config.temperature_schedule != "constant":
+            temperature = scheduled(config.temperature, config.temperature_schedule, self.context.progress)
+            self.network.actor.log_temperature.data.fill_(math.log(max(temperature, _LEAST_TEMPERATURE)))
+        loop = OffPolicyLoop(config, self.context, self.collector, self.replay, self.network.normalizer)
         return loop.run(self._burst.series(), steps=200, normalize_each_rollout=True)
+
+    @property
+    def _learning_rate(self) -> float:
+        return scheduled(self.config.learning_rate, self.config.learning_rate_schedule, self.context.progress)
 
     @cached_property
     def _burst(self) -> Burst:
         return self.context.accel.burst(self.update)
 
     def update(self) -> dict[str, np.ndarray]:
-        config = self.config
+        config, learning_rate = self.config, current(self, "_learning_rate")
         batch = self.replay.sample(config.batch_size, current(self.context, "progress"))
         noise = standard_normal(self.rng, (2, config.batch_size, self.width))
         _, (errors, critic_metrics) = self.critic_gradient(batch, noise[0])
-        self.critic_optimizer.step(config.learning_rate)
+        self.critic_optimizer.step(learning_rate)
         _, actor_metrics = self.actor_gradient(batch.observations, noise[1])
-        self.actor_optimizer.step(config.learning_rate)
+        self.actor_optimizer.step(learning_rate)
         polyak_update(self.target_parameters, self.critic_optimizer.parameters, config.tau)
         self.replay.update_priorities(batch.ids, errors)
         return critic_metrics | actor_metrics

@@ -6,7 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from zoo_core.api.envs import EnvSource, Episode
 from zoo_core.api.executors import Published, Workers
@@ -74,6 +74,8 @@ class Trainer(Stateful, ABC):
 
     network: Any
     """The live policy."""
+    live_settings: ClassVar[tuple[str, ...]] = ()
+    """The fields of its config that every `step()` reads afresh, which a callback may therefore change."""
 
     def __init__(self, config: Any, context: Context) -> None:
         self.config = config

@@ -3,9 +3,11 @@
 from zoo_core.losses.maximum_entropy import soft_values, squashed_sample, temperature_losses
 from zoo_core.losses.policy_gradient import adapt_kl_coefficient, clipped_surrogate
 from zoo_core.losses.q_learning import best_actions, huber, q_targets
-from zoo_core.losses.schedules import linear_schedule, scheduled
+from zoo_core.losses.schedules import LossWeight, Schedule, linear_schedule, scheduled
 
 __all__ = [
+    "LossWeight",
+    "Schedule",
     "adapt_kl_coefficient",
     "best_actions",
     "clipped_surrogate",

@@ -1,6 +1,48 @@
 """Settings that change with `Context.progress`, which runs from 0 to 1."""
 
-from typing import Literal
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field
+
+_Shape = Literal["constant", "linear", "cosine"]
+_Points = tuple[tuple[float, float], ...]
+_MOST_POINTS = 1000
+
+
+def _read_schedule(value: Any) -> Any:
+    if isinstance(value, str):
+        if (name := value.strip().lower()) in get_args(_Shape):
+            return name
+        value = [point.split(":") for point in value.strip("[]{} ").split(",") if point.strip()]
+    try:
+        pairs = value.items() if isinstance(value, Mapping) else value
+        pairs = (pair.split(":") if isinstance(pair, str) else pair for pair in pairs)
+        points = tuple((float(progress), float(factor)) for progress, factor in pairs)
+    except (TypeError, ValueError):
+        raise ValueError("it should be constant, linear, cosine or points") from None
+    if not 0 < len(points) <= _MOST_POINTS:
+        raise ValueError(f"it should have from 1 to {_MOST_POINTS:,} points")
+    shares, factors = zip(*points, strict=True)
+    if not all(0 <= share <= 1 for share in shares) or any(a > b for a, b in itertools.pairwise(shares)):
+        raise ValueError("the points should be in order of progress, which is the share of the run from 0 to 1")
+    if not all(0 <= factor < math.inf for factor in factors):
+        raise ValueError("the factors should be finite and not negative")
+    if max(factors) < 1:  # such as 0:3e-4, which would otherwise train at a tiny rate in silence
+        raise ValueError("points hold factors of the setting, not its values: make the largest 1, and set the setting")
+    return points
+
+
+Schedule = Annotated[
+    _Shape | _Points,
+    BeforeValidator(_read_schedule),
+    Field(description="`linear` and `cosine` fall to 0. Points are PROGRESS:FACTOR, as in `0:0,0.1:1,1:0.1`."),
+]
+"""The type of a `..._schedule` field of a config."""
 
 
 def linear_schedule(start: float, end: float, progress: float, fraction: float = 1.0) -> float:
@@ -8,6 +50,29 @@ def linear_schedule(start: float, end: float, progress: float, fraction: float =
     return end + max(0.0, 1 - progress / fraction) * (start - end)
 
 
-def scheduled(value: float, schedule: Literal["constant", "linear"], progress: float) -> float:
-    """A setting under its `..._schedule`, of which `linear` anneals it to 0 (Mnih et al. 2016)."""
-    return linear_schedule(value, 0.0, progress) if schedule == "linear" else value
+def scheduled(value: float, schedule: Schedule, progress: float) -> float:
+    """A setting under its `..._schedule`: linear (Mnih et al. 2016), cosine (Loshchilov and Hutter 2017) or points."""
+    if schedule == "linear":
+        return linear_schedule(value, 0.0, progress)
+    if schedule == "cosine":
+        return value * (1 + math.cos(math.pi * min(progress, 1))) / 2
+    if isinstance(schedule, tuple | list):
+        return value * float(np.interp(progress, *zip(*schedule, strict=True)))
+    return value
+
+
+class LossWeight:
+    """The weight of a loss term. A compiled loss reads `tensor` as data, so `set` causes no new trace.
+
+    A loss can leave the term out unless `nonzero`.
+    """
+
+    def __init__(self, value: float) -> None:
+        self.tensor = torch.zeros((), dtype=torch.float32)
+        self._value: float | None = None
+        self.set(value)
+
+    def set(self, value: float) -> None:
+        if value != self._value:
+            self.tensor.fill_(value)
+            self._value, self.nonzero = value, bool(value)
