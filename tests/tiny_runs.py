@@ -3,6 +3,8 @@
 import dataclasses
 import json
 
+import pytest
+
 import zoo_core
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
@@ -15,10 +17,17 @@ TINY = {
     "a2c": ON_POLICY,
     "a3c": ON_POLICY | {"recurrent_size": 4},
     "dqn": REPLAY | {"num_envs": 2, "target_every": 10},
+    "qr-dqn": REPLAY | {"num_envs": 2, "target_every": 10, "quantiles": 3},
+    "rainbow": REPLAY | {"num_envs": 2, "target_every": 10, "hidden": [], "head_size": 4, "atoms": 5},
+    "pqn": ON_POLICY | {"minibatch_size": 8, "epochs": 2},
     "sac": REPLAY | {"train_every": 8},
     "es": {"hidden": [4], "population": 4, "noise_size": 1000},
     "online-es": {"hidden": [4], "num_envs": 2, "lives": 1, "least_rows": 2, "update_ticks": 8, "noise_size": 1000},
 }
+
+VARIANTS = ("qr-dqn", "rainbow", "pqn")
+"""They share most of their code with another algorithm, so the costlier tests of them are in the slow suite."""
+EVERY = [pytest.param(name, marks=[pytest.mark.slow] * (name in VARIANTS)) for name in TINY]
 
 
 def spec_of(algorithm, **changes):

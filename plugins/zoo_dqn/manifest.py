@@ -7,12 +7,42 @@ API_VERSION = 1
 def zoo_algorithms() -> list[AlgorithmSpec]:
     return [
         AlgorithmSpec(
-            name="dqn",
-            summary="Deep Q-learning with double targets, a dueling head, n-step returns and prioritized replay",
-            trainer="zoo_dqn.trainer:DQN",
-            policy="zoo_dqn.policy:QPolicy",
-            config="zoo_dqn.config:DQNConfig",
+            name=name,
+            summary=summary,
+            trainer=f"zoo_dqn.{trainer}",
+            policy=f"zoo_dqn.{policy}",
+            config=f"zoo_dqn.config:{config}",
             supports=Supports(actions=("discrete",), masks=True),
-            presets="zoo_dqn:presets/dqn.toml",
+            presets=f"zoo_dqn:presets/{name}.toml",
         )
+        for name, summary, trainer, policy, config in [
+            (
+                "dqn",
+                "Deep Q-learning with double targets, a dueling head, n-step returns and prioritized replay",
+                "trainer:DQN",
+                "policy:QPolicy",
+                "DQNConfig",
+            ),
+            (
+                "qr-dqn",
+                "DQN that learns quantiles of the return",
+                "qr_dqn:QRDQN",
+                "qr_dqn:QuantilePolicy",
+                "QRDQNConfig",
+            ),
+            (
+                "rainbow",
+                "DQN with a categorical distribution of returns and noisy layers",
+                "rainbow:Rainbow",
+                "rainbow:RainbowPolicy",
+                "RainbowConfig",
+            ),
+            (
+                "pqn",
+                "Q(lambda) on many copies with LayerNorm, and no replay or target network",
+                "pqn:PQN",
+                "pqn:PQNPolicy",
+                "PQNConfig",
+            ),
+        ]
     ]

@@ -1,5 +1,7 @@
 """Action values, and epsilon-greedy acting on them."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 from torch import Tensor, nn
 
@@ -15,6 +17,16 @@ def _epsilon_greedy_noise(rows: np.ndarray, threshold: float) -> None:
     """Scale up the rows that explore and zero the others. Compiled, as each NumPy call costs what the network does."""
     for row in rows:
         row *= np.float32(1e30 if row.max() > threshold else 0)
+
+
+def dueling_outputs(state_outputs: Tensor, advantages: Tensor) -> Tensor:
+    """Join a state's [rows, n] outputs with the [rows, options, n] advantages of its actions."""
+    return advantages + (state_outputs[:, None] - advantages.mean(1, keepdim=True))
+
+
+def of_actions(outputs: Tensor, actions: Tensor) -> Tensor:
+    """From [rows, options, n] outputs, the [rows, n] of the [rows, 1] actions."""
+    return outputs.gather(1, actions[:, :, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
 
 
 class QNetwork(nn.Module):
@@ -38,10 +50,13 @@ class QNetwork(nn.Module):
 
 
 class QPolicy(Policy):
+    network_class: ClassVar[Any] = QNetwork
+    """Built from the config and the spaces, with `forward` and `scores` as on `QNetwork`."""
+
     def __init__(self, config: DQNConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.normalizer = Normalizer(spaces.observation, config.normalize_observations)
-        self.q = QNetwork(config, spaces)
+        self.q = self.network_class(config, spaces)
         self.epsilon = config.epsilon_end
         self.hold = config.exploration_hold
 
@@ -56,4 +71,7 @@ class QPolicy(Policy):
         options = self.spaces.action.options
         noise = rng.random((-(-steps // self.hold), rows, options), np.float32)
         _epsilon_greedy_noise(noise.reshape(-1, options), (1 - self.epsilon) ** (1 / options))
+        return self.held(noise, steps)
+
+    def held(self, noise: np.ndarray, steps: int) -> np.ndarray:
         return noise if self.hold == 1 else noise[np.arange(steps) // self.hold]

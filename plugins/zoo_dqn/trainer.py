@@ -11,7 +11,7 @@ from torch import Tensor
 from zoo_core.accel import Burst, advance, current, every
 from zoo_core.api import Context, Report, Trainer
 from zoo_core.experience import OffPolicyLoop, Replay
-from zoo_core.losses import huber, linear_schedule, q_targets, scheduled
+from zoo_core.losses import huber, q_targets, scheduled
 from zoo_core.nets import hard_update, new_optimizer, polyak_update, target_network
 from zoo_dqn.config import DQNConfig
 from zoo_dqn.policy import QNetwork, QPolicy
@@ -54,8 +54,7 @@ class DQN(Trainer):
         return dataclasses.replace(report, metrics={**report.metrics, **schedules})
 
     def epsilon(self, progress: float) -> float:
-        config = self.config
-        return linear_schedule(config.epsilon_start, config.epsilon_end, progress, config.epsilon_fraction)
+        return self.config.epsilon_at(progress)
 
     @functools.cached_property
     def _burst(self) -> Burst:

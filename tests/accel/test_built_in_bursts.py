@@ -15,6 +15,9 @@ CASES = {
     "a3c": ("a3c", "CartPole-v1", {"rollout_steps": 4}),
     "prioritized dqn": ("dqn", "CartPole-v1", {"updates_per_train": 3}),
     "plain dqn": ("dqn", "CartPole-v1", {"prioritized": False, "tau": 0.5, "optimizer": "rmsprop"}),
+    "qr-dqn": ("qr-dqn", "CartPole-v1", {}),
+    "rainbow": ("rainbow", "CartPole-v1", {}),
+    "pqn": ("pqn", "CartPole-v1", {}),
     "sac": ("sac", "Pendulum-v1", {"updates_per_train": 3}),
 }
 

@@ -249,7 +249,7 @@ def test_a_world_that_ignores_its_seed_begins_new_episodes_and_says_so(caplog):
 @pytest.mark.parametrize("world", [Comings, Nim])
 @pytest.mark.parametrize("algorithm", sorted(TINY.keys() - {"sac"}))
 def test_every_algorithm_trains_a_shared_policy_and_resumes_exactly(tmp_path, algorithm, world):
-    steps = 600 if algorithm == "dqn" else 200  # one of its steps is a long stretch
+    steps = 600 if "buffer_size" in TINY[algorithm] else 200  # one of its steps is a long stretch
     settings = {**QUIET, "config": TINY[algorithm], "steps": steps, "workers": 1, "eval_every": 100}
     whole = zoo_core.train(
         algorithm, world, out=tmp_path / "a", checkpoint_every=90, keep_checkpoints="all", **settings

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import zoo_core
 from small_envs import Drift
-from tiny_runs import TINY, lines_of, outcome, rewind
+from tiny_runs import EVERY, TINY, lines_of, outcome, rewind
 from zoo_core.api import InputError, Observer, RunError
 from zoo_core.registry.discovery import installed
 from zoo_core.storage.folder import RunFolder
@@ -66,7 +66,10 @@ def test_every_algorithm_is_covered():
 
 @pytest.mark.parametrize(
     ("algorithm", "workers"),
-    [*((name, 1) for name in TINY), *(pytest.param(n, 2, marks=pytest.mark.slow) for n in ("ppo", "dqn", "es"))],
+    [
+        *(pytest.param(*each.values, 1, marks=each.marks) for each in EVERY),
+        *(pytest.param(n, 2, marks=pytest.mark.slow) for n in ("ppo", "dqn", "es")),
+    ],
 )
 def test_a_killed_run_resumes_byte_for_byte(algorithm, workers, tmp_path):
     settings = settings_of(algorithm, workers=workers)
@@ -91,7 +94,7 @@ def test_a_killed_run_resumes_byte_for_byte(algorithm, workers, tmp_path):
     assert steps == [line["step"] for line in lines_of(moved) if "train/updates" in line]
 
 
-@pytest.mark.parametrize("algorithm", TINY)
+@pytest.mark.parametrize("algorithm", EVERY)
 def test_evaluating_and_checkpointing_change_nothing_that_is_learnt(algorithm, tmp_path):
     often = zoo_core.train(**settings_of(algorithm, steps=600, eval_every=70, checkpoint_every=90), out=tmp_path / "a")
     never = zoo_core.train(**settings_of(algorithm, steps=600, eval_every=0), out=tmp_path / "b")
@@ -223,7 +226,7 @@ def test_a_second_process_is_refused(tmp_path):
     assert "Another process is using" in second.stderr
 
 
-@pytest.mark.parametrize("algorithm", TINY)
+@pytest.mark.parametrize("algorithm", [name for name in TINY if (FIXTURES / name).is_dir()])
 def test_format_1_still_opens(algorithm, tmp_path, caplog):
     """The fixtures were written by the first release. Never write them again: migrate."""
     folder = shutil.copytree(FIXTURES / algorithm, tmp_path / "run")

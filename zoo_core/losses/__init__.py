@@ -1,5 +1,6 @@
 """Losses and schedules as pure functions. A loss gives one result for each sample, so the caller weighs them."""
 
+from zoo_core.losses.distributional import categorical_projection, quantile_huber
 from zoo_core.losses.maximum_entropy import soft_values, squashed_sample, temperature_losses
 from zoo_core.losses.policy_gradient import adapt_kl_coefficient, clipped_surrogate
 from zoo_core.losses.q_learning import best_actions, huber, q_targets
@@ -10,10 +11,12 @@ __all__ = [
     "Schedule",
     "adapt_kl_coefficient",
     "best_actions",
+    "categorical_projection",
     "clipped_surrogate",
     "huber",
     "linear_schedule",
     "q_targets",
+    "quantile_huber",
     "scheduled",
     "soft_values",
     "squashed_sample",

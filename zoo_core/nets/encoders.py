@@ -100,6 +100,24 @@ class PerPart(nn.Module):
         return self.join(torch.cat([encoder(part) for encoder, part in pairs], 1))
 
 
+class ChannelNorm(nn.LayerNorm):
+    """Layer normalisation over the channels of each pixel."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def insert_layer_norms(encoder: nn.Module) -> None:
+    """In a built-in encoder, whose sequences are pairs of a layer and its activation."""
+    for layers in [module for module in encoder.modules() if isinstance(module, nn.Sequential)]:
+        for index, layer in list(enumerate(layers))[-2::-2]:
+            if isinstance(layer, nn.Conv2d):
+                layers[index + 1] = nn.ReLU()  # in place, it would write through a view
+                layers.insert(index + 1, ChannelNorm(layer.out_channels).eval())
+            elif isinstance(layer, nn.Linear):
+                layers.insert(index + 1, nn.LayerNorm(layer.out_features).eval())
+
+
 def mlp(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
     widths = (256, 256) if config.hidden is None else config.hidden
     return Dense(sum(part.size for part in layout.parts), widths, config.activation or "relu")

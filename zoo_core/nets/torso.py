@@ -18,7 +18,10 @@ _TOKEN_WIDTH = 8
 
 
 class Torso(nn.Module):
-    """Gives [rows, size] features. `hidden` and `activation` are the algorithm's defaults for vector observations."""
+    """Gives [rows, size] features. `hidden` and `activation` are the algorithm's defaults for vector observations.
+
+    `layer_norm` normalises each layer of a built-in encoder before its activation, and the output of any other encoder.
+    """
 
     def __init__(
         self,
@@ -27,6 +30,7 @@ class Torso(nn.Module):
         *,
         hidden: Sequence[int] = (64, 64),
         activation: str = "tanh",
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.layout = layout
@@ -42,6 +46,10 @@ class Torso(nn.Module):
         floats = layout.dtype == "float32" and not any(part.read_as for part in layout.parts)
         self._needs_no_split = floats and isinstance(self.encoder, encoders.Dense)
         self.size = self._measure()
+        if layer_norm and self._built_in:
+            encoders.insert_layer_norms(self.encoder)
+        elif layer_norm:
+            self.encoder = nn.Sequential(self.encoder, nn.LayerNorm(self.size)).eval()
 
     def forward(self, observations: Tensor | dict[str, Tensor]) -> Tensor:
         if self._needs_no_split:
