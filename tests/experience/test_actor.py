@@ -1,16 +1,20 @@
 """Steps in machine code against their twin: the same trace, called from Python at every step."""
 
 import dataclasses
+import sys
 
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from numpy.testing import assert_equal
 
+import small_envs
 from executors.toy_envs import Walk, source_of
+from small_envs import Drift
 from zoo_core.accel import Accelerator
 from zoo_core.accel.routine import Move, Routine
-from zoo_core.api import ActorCriticConfig, Policy
+from zoo_core.api import LEARNING_BOUNDARY, ActorCriticConfig, Policy
 from zoo_core.experience import LocalCollector
 from zoo_core.nets import ActorCritic
 
@@ -58,6 +62,56 @@ def test_bound_steps_equal_steps_in_python(env, recurrent):
         policy.actor.outputs.weight.data.normal_()
     assert bound._actor._bound is not None
     assert twin._actor._bound is None
+
+
+class Sloppy(Drift):
+    """Gives float64 observations, and takes actions of a space that is given to it."""
+
+    def __init__(self, actions):
+        super().__init__()
+        self.action_space = actions
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        observation, *rest, _ = super().step(np.ravel(action)[0])
+        return observation + np.float64(np.sum(action)) / 3, *rest, {LEARNING_BOUNDARY: True} if self.left == 2 else {}
+
+
+@pytest.mark.parametrize("preprocess", [(), ("reward-scale",)])
+@pytest.mark.parametrize(
+    "actions",
+    [
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([2, 3]),
+        spaces.Box(np.float32([-0.3, 0, -np.inf]), np.float32([0.7, np.inf, np.inf])),
+        spaces.Box(-0.1, 0.3, (2, 2), np.float64),
+    ],
+)
+def test_one_copy_stepped_from_machine_code_equals_its_twin(actions, preprocess):
+    torch.manual_seed(0)
+    source = small_envs.source_of(Sloppy, *preprocess, actions=actions)
+    policy = ActorCritic(ActorCriticConfig(hidden=[]), source.spaces)
+    bound, twin = collector_of(source, policy, 1), collector_of(source, policy, 1, bound=False)
+    for steps in (300, 1, 1, 1):
+        assert_equal(dataclasses.asdict(bound.collect(steps)), dataclasses.asdict(twin.collect(steps)))
+        assert_equal(bound.state_dict(), twin.state_dict())
+    assert bound._actor._bound._plain is not None
+
+
+def test_machine_code_keeps_no_reference_to_a_result():
+    result = (np.zeros(2, np.float32), 1.0, False, False, {})
+
+    class Constant(Drift):
+        def step(self, action):
+            return result
+
+    source = small_envs.source_of(Constant)
+    collector = collector_of(source, ActorCritic(ActorCriticConfig(hidden=[]), source.spaces), 1)
+    counted = (result, *result[::4], *source.actions.options)
+    collector.collect(100)
+    before = list(map(sys.getrefcount, counted))
+    collector.collect(100)
+    assert list(map(sys.getrefcount, counted)) == before
 
 
 def test_a_change_to_the_policy_is_seen_by_the_next_rollout():

@@ -65,15 +65,15 @@ class ActionCodec:
             self.columns[leaf] = slice(start, start + leaf.width)
             start += leaf.width
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
-        self._options = None
+        self.options: list[Any] = []
+        """For a `Discrete` space, the action that each index stands for."""
         if isinstance(space, spaces.Discrete):
-            # Ready-made NumPy scalars, in an array of objects so that a batch is one lookup.
-            self._options = np.fromiter(self.leaves[0].decode(np.arange(space.n)[:, None]), object)
+            self.options = list(self.leaves[0].decode(np.arange(space.n)[:, None]))
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         """One action of the space for each row, sharing no memory with `actions`."""
-        if (options := self._options) is not None:
-            return options.take(actions.ravel()).tolist()
+        if options := self.options:
+            return [options[index] for index in actions.ravel().tolist()]
         if not self._nested:
             return list(self.leaves[0].decode(actions))
         batches = [leaf.decode(actions[:, self.columns[leaf]]) for leaf in self.leaves]
@@ -81,7 +81,10 @@ class ActionCodec:
 
     def encode_mask(self, mask: Any) -> np.ndarray:
         """A flat mask, or one nested like the action space, as one flag for each option."""
-        flags = np.concatenate(list(_flatten_mask(mask))).astype(bool)
+        flags = mask.ravel() if type(mask) is np.ndarray else np.concatenate(list(_flatten_mask(mask)))
+        if flags.dtype.kind not in "bu" and not _are_counts(flags):
+            raise ValueError("action_mask must hold 1 or True for each allowed action, and 0 or False for the others")
+        flags = flags.astype(bool)
         if len(flags) != self.layout.options:
             raise ValueError(f"action_mask has {len(flags)} flags, but the actions have {self.layout.options} options")
         return flags
@@ -99,6 +102,12 @@ def random_actions(layout: ActionLayout, rows: int, masks: np.ndarray | None, rn
         shape = (rows, layout.continuous)
         actions[:, len(layout.choices) :] = np.where(layout.bounded, rng.uniform(-1, 1, shape), rng.normal(size=shape))
     return actions
+
+
+def _are_counts(flags: np.ndarray) -> bool:
+    """Unlike logits, probabilities or text, all of which would pass for true."""
+    values = flags.tolist()
+    return set(values) <= {0, 1} or all(isinstance(v, int | float) and v >= 0 and v % 1 == 0 for v in values)
 
 
 def _assemble(space: spaces.Space, values: Iterator[Any]) -> Any:

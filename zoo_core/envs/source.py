@@ -105,6 +105,8 @@ class Source:
                 on_failure.callback(raw.close)
                 env, keeper = prepare(raw, self.request.preprocessors or (), self.request.training)
                 copies.append(Copy(env, keeper, index, self.seed))
+                copies[-1].claim()
+                on_failure.callback(copies[-1].release)
             self._check_spaces(copies[0].env)
             on_failure.pop_all()
         return LocalVectorEnv(copies, self.observations, self.actions, self.request.info_keys, arrays)

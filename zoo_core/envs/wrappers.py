@@ -7,6 +7,7 @@ import gymnasium
 from gymnasium import spaces
 
 from zoo_core.api import Preprocessor, Stateful
+from zoo_core.envs.result_checks import ResultCheck
 
 MASK = "action_mask"
 
@@ -16,15 +17,19 @@ class ScoreKeeper(Stateful, gymnasium.Wrapper):
 
     saved = ("score",)
     score = 0.0
+    check: ResultCheck | None = None
+    """Checks the raw results, before a preprocessor can cast or reshape them."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self.score = 0.0
-        if options is None:  # many hand-written environments take no `options`
-            return self.env.reset(seed=seed)
-        return self.env.reset(seed=seed, options=options)
+        # Many hand-written environments take no `options`.
+        result = self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
+        return result if self.check is None else self.check.reset(result)
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result: Any = self.env.step(action)
+        if self.check is not None:
+            result = self.check.step(result)
         self.score += float(result[1])
         return result
 

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 class Actor:
     """Runs `policy` in `env` and records the steps, with the extra `fields`. It neither resets nor closes `env`."""
 
+    _bound: "BoundSteps | None"
+    _bindings: "dict[Trace, BoundSteps | None]"
+    _batch: tuple[np.ndarray | None, ...]
+
     def __init__(
         self, env: VectorEnv, policy: Policy, accel: Accelerator, fields: Mapping[str, Extra] | None = None
     ) -> None:
@@ -158,7 +162,7 @@ class Actor:
             program, inputs = trace.program, builder(arguments)(each[self._rows] for each in trace.inputs)
             outputs = self._own_rows(builder(result)(iter(trace.results)))
             call = Call(program.address, program.table, program)
-            policy = BoundPolicy(call, bool(program.pytorch_calls), *inputs, *outputs)
+            policy = BoundPolicy._make([call, bool(program.pytorch_calls), *inputs, *outputs])
             try:
                 bound = BoundSteps(self.env, policy, self._rollout, self._fields, self.state, self._noise)
             except (ValueError, KeyError):  # Its results need a cast, or are wrong, which Python will say.
@@ -167,9 +171,7 @@ class Actor:
         self._bound = self._bindings[trace]
 
     def _unbind(self) -> None:
-        self._bound: BoundSteps | None = None
-        self._bindings: dict[Trace, BoundSteps | None] = {}
-        self._batch: tuple[np.ndarray | None, ...] = ()
+        self._bound, self._bindings, self._batch = None, {}, ()
 
 
 def _store_output(name: str, value: Any, target: np.ndarray) -> None:

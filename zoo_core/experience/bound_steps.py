@@ -7,6 +7,7 @@ import numpy as np
 
 from zoo_core.accel.routine import Call, Move, Routine
 from zoo_core.api import Episode, Extra, Rollout, VectorEnv
+from zoo_core.experience.plain_steps import PlainSteps
 
 STEP_RESULTS = ("rewards", "successors", "successor_masks", "terminated", "truncated", "resets")
 
@@ -71,12 +72,13 @@ class BoundSteps:
             after.append(Move(np.zeros_like(state), state, env.resets))
         for name, field in fields.items():
             move = Move((policy.extras if field.source == "policy" else env.extras)[name], rollout.extras[name])
-            (before if field.source == "policy" or field.before_step else after).append(move)  # type: ignore[attr-defined]
+            (before if field.source == "policy" or field.before_step else after).append(move)
         counter, steps = np.zeros(1, np.int64), len(rollout.rewards)
         self._act, self._record = Routine(before, counter, steps), Routine(after, counter, steps, advance=1)
         self._step = counter.data
         self._env, self._actions = env, policy.actions
         self._run_steps = env.run_steps if isinstance(env, StepsItself) and not policy.calls_python else None
+        self._plain = PlainSteps.of(env, policy.actions, self._act, self._record)
 
     def run(self, start: int, stop: int, episodes: list[Episode], until_idle: bool = False) -> int:
         """Fill the rollout's steps from `start` towards `stop`, adding to `episodes`; gives the step that it reached.
@@ -87,6 +89,9 @@ class BoundSteps:
         env, actions = self._env, self._actions
         if self._run_steps is not None:
             episodes += self._run_steps(stop - start, actions, self._act, self._record)
+            return self._step[0]
+        if self._plain is not None:
+            self._plain.run(stop - start, episodes)
             return self._step[0]
         act, step, record = self._act.run, env.step, self._record.run
         for _ in range(start, stop):

@@ -124,5 +124,7 @@ def test_a_fault_in_a_worker_names_the_copy(processes, tmp_path):
     source, trigger = breakable(tmp_path)
     env = started(ParallelVectorEnv(source, 4, processes, 2))
     trigger.write_text("nan")
-    with pytest.raises(RunError, match=r"^Environment copy 2, at step 1 of its episode, gave a reward that is NaN"):
+    with pytest.raises(
+        RunError, match=r"^Environment copy 2 of \w+, at step 1 of its episode, gave a reward that is NaN"
+    ):
         trace(env, 1)

@@ -49,7 +49,9 @@ def test_a_non_finite_value_names_copy_step_and_field(field, bad):
         faulty.reward = bad
     else:
         faulty.array[0] = bad
-    with pytest.raises(RunError, match=rf"copy 1, at step 7 of its episode, gave an? {field} that is NaN or infinite"):
+    with pytest.raises(
+        RunError, match=rf"copy 1 of Counter, at step 7 of its episode, gave an? {field} that is NaN or infinite"
+    ):
         env.step(first_action(env))
 
 

@@ -3,19 +3,28 @@
 import copy
 import logging
 import re
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from zoo_core.api import InputError
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.access import BEFORE_RESET, EnvHandle
 from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.result_checks import ResultCheck
 from zoo_core.envs.wrappers import ScoreKeeper, layers
 
 MAX_LOGGED_ACTIONS = 100_000
 _KNOWN_WRAPPERS = re.compile(r"TimeLimit|OrderEnforcing|PassiveEnvChecker|Transform(Reward|Observation|Action)")
+SHARED_INSTANCE = (
+    "The environment's callable gives the same object each time, so all copies, and evaluation, would step that one. "
+    "Make a new one on each call: pass the class, or `lambda: MyEnv()` in place of `lambda: env`."
+)
+_claimed: "weakref.WeakValueDictionary[int, Copy]" = weakref.WeakValueDictionary()
+"""The open copies in this process, by the identity of their unwrapped environments."""
 
 
 class Copy:
@@ -28,20 +37,44 @@ class Copy:
         self.length = 0
         self.log: list[list[float]] = []
         self.handle = EnvHandle(layer for layer in layers(env) if layer is not keeper)  # it would hide a game's `score`
+        self.check = ResultCheck(env.observation_space)
+        self.bare = env is keeper
+        """With no wrapper above the keeper, a vector environment steps the raw one and adds up the score itself."""
+        self.stepped = keeper.env if self.bare else env
+        keeper.check = self.check if self.bare else ResultCheck(keeper.observation_space)
+
+    @property
+    def name(self) -> str:
+        raw = self.env.unwrapped
+        return getattr(raw.spec, "id", None) or type(raw).__name__
+
+    def claim(self) -> None:
+        """Refuse an environment that another open copy steps too."""
+        if _claimed.setdefault(id(self.env.unwrapped), self) is not self:
+            raise InputError(SHARED_INSTANCE)
+
+    def release(self) -> None:
+        if _claimed.get(id(self.env.unwrapped)) is self:
+            del _claimed[id(self.env.unwrapped)]
+
+    def close(self) -> None:
+        self.release()
+        self.env.close()
 
     @property
     def change_step(self) -> int:
         """The step at which a restore is to repeat a change made now. It matters only if the episode is replayed."""
         return BEFORE_RESET if self.snapshots or self.length > MAX_LOGGED_ACTIONS else self.length
 
-    def next_episode(self) -> tuple[Any, dict[str, Any]]:
+    def next_episode(self) -> tuple[Any, Mapping[str, Any]]:
         self.episode += 1
         return self.begin(derive_seed(self.seed, self.index, self.episode))
 
-    def begin(self, seed: int, options: Mapping[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def begin(self, seed: int, options: Mapping[str, Any] | None = None) -> tuple[Any, Mapping[str, Any]]:
         self.length, self.log = 0, []
         self.handle.begin_episode()
-        return self.env.reset(seed=seed, options=None if options is None else dict(options))
+        result = self.env.reset(seed=seed, options=None if options is None else dict(options))
+        return result if self.bare else self.check.reset(result)
 
     def state_dict(self, codec: ActionCodec) -> dict[str, Any]:
         state = {"episode": self.episode, "length": self.length, "score": self.keeper.score, **self.handle.state_dict()}
@@ -59,7 +92,7 @@ class Copy:
         self.length = state["length"]
         load_layers(self.env, state["layers"])
 
-    def replay(self, state: Mapping[str, Any], codec: ActionCodec) -> tuple[Any, dict[str, Any]] | None:
+    def replay(self, state: Mapping[str, Any], codec: ActionCodec) -> tuple[Any, Mapping[str, Any]] | None:
         """The (observation, info) that the saved actions lead to, or None if they plainly lead elsewhere."""
         observation, info = self._restart(state)
         actions = np.array(state["actions"])
@@ -79,7 +112,7 @@ class Copy:
             self.begin(0)  # an attribute may not exist until the first reset
             self.handle.redo(BEFORE_RESET)
 
-    def _restart(self, state: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _restart(self, state: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
         self.load_changes(state)
         self.episode = state["episode"] - 1
         return self.next_episode()

@@ -1,6 +1,8 @@
 """The arrays that show a batch of bodies, and the checks on what is written into them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ from zoo_core.api import RunError, Spaces
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.wrappers import MASK
+
+_FEW_FLOATS = 32
 
 
 def step_arrays(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
@@ -23,10 +27,21 @@ def step_arrays(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
 
 
 def info_values(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
+    if not keys:
+        return {}
     try:
         return {key: float(np.mean(info[key])) for key in keys if key in info}
     except (TypeError, ValueError) as error:
         raise RunError(f"One of the info values {list(keys)} is not a number. Log only numbers and flags.") from error
+
+
+def sum_of(floats: np.ndarray | None) -> Callable[[], Any]:
+    """The cheapest function whose result is finite only if all of `floats` then are."""
+    if floats is None:
+        return float
+    if floats.size <= _FEW_FLOATS and floats.flags.c_contiguous:
+        return partial(sum, floats.ravel().data, 0.0)
+    return partial(np.vdot, floats, floats)
 
 
 class EncodedRows:
@@ -59,10 +74,13 @@ class EncodedRows:
         self._floats = observations.floats(self.observations)
         self._choice_starts = np.cumsum(actions.layout.choices) - actions.layout.choices
         self._flags_set = False
+        # A view of the bytes is cleared in a fraction of the time that NumPy takes.
+        cleared = (self.terminated, self.truncated, self.resets, self.rewards) if rows else ()
+        self._cleared = [(array.data.cast("B"), bytes(array.nbytes)) for array in cleared]
 
     def _clear_flags(self) -> None:
-        for array in (self.terminated, self.truncated, self.resets, self.rewards):
-            array.fill(0)
+        for cells, zeros in self._cleared:
+            cells[:] = zeros
         self._flags_set = False
 
     def _show(self, row: int, observation: Any, info: Mapping[str, Any]) -> None:
@@ -90,7 +108,9 @@ class EncodedRows:
         raise self._fault(row, f"an {MASK} that allows no action")
 
     def _check_finite(self, row: int) -> None:
-        if self._floats is not None and not np.isfinite(self._floats[row]).all():
+        if self._floats is None or isfinite(sum_of(self._floats[row])()):
+            return
+        if not np.isfinite(self._floats[row]).all():  # the sum may only have overflowed
             part = self._observation_codec.non_finite_part(self.observations[row])
             where = "" if part == "observation" else f" in {part!r}"
             raise self._fault(row, f"an observation that is NaN or infinite{where}")

@@ -1,18 +1,26 @@
 """Steps single environments in our own loop, with same-step resets and the true successor kept apart."""
 
-from collections.abc import Mapping, Sequence
-from math import isfinite
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from math import inf, isfinite
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from zoo_core.api import LEARNING_BOUNDARY, EnvCall, Episode, Extra, RunError, VectorEnv
 from zoo_core.envs.access import dispatch_to
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.batched.copies import MAX_LOGGED_ACTIONS, Copy, warn_of_lost
-from zoo_core.envs.batched.rows import EncodedRows, info_values
+from zoo_core.envs.batched.rows import EncodedRows, info_values, sum_of
 from zoo_core.envs.extras import ExtraRecorder
 from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.result_checks import Misfit
+from zoo_core.envs.wrappers import MASK
+
+_BOUNDS_EVERY = 256
+"""Bounds are looked at only this often. A value beyond them trains as it is, so it earns a warning and no more."""
 
 
 class LocalVectorEnv(EncodedRows, VectorEnv):
@@ -31,6 +39,12 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         self._running: list[tuple[int, Copy]] = []
         self._auto_reset = True
         self._recorder: ExtraRecorder | None = None
+        self._reward_cells: Any = self.rewards.data
+        self._observation_bytes, self._successor_bytes = (
+            a.data.cast("B") for a in (self.observations, self.successors)
+        )
+        self._sum_of_floats = sum_of(self._floats)
+        self._until_bounds: float = _BOUNDS_EVERY
 
     def record_extras(self, fields: Mapping[str, Extra]) -> None:
         self._recorder = ExtraRecorder(fields, self.rows)
@@ -53,7 +67,7 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
     def reset(self) -> None:
         self._start(self.rows, auto_reset=True)
         for row, copy in self._running:
-            self._show_start(row, *copy.next_episode())
+            self._begin_episode(row, copy.next_episode)
 
     def number_episodes(self, last: Sequence[int]) -> None:
         """Count on from these episode numbers, as the replacement of a lost worker must."""
@@ -63,45 +77,79 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
     def play(self, seeds: Sequence[int], options: Sequence[Mapping[str, Any] | None] | None = None) -> None:
         self._start(len(seeds), auto_reset=False)
         for row, copy in self._running:
-            self._show_start(row, *copy.begin(int(seeds[row]), options[row] if options else None))
+            self._begin_episode(row, partial(copy.begin, int(seeds[row]), options[row] if options else None))
 
     def abandon(self) -> list[Episode]:
         episodes = [Episode(row, copy.keeper.score, copy.length, {}) for row, copy in self._running]
         self._start(0, auto_reset=False)
         return episodes
 
-    def step(self, actions: np.ndarray) -> list[Episode]:
+    def step(self, actions: np.ndarray, results: Sequence[Any] = ()) -> list[Episode]:
+        """With `results`, the copies have taken their steps already, and gave those."""
         if self._flags_set:
             self._clear_flags()
-        decoded, logged = self._action_codec.decode(actions), actions.tolist()
-        rewards, write, masks = self.rewards, self._write_successor, self.successor_masks
+        logged, options = actions.tolist(), self._action_codec.options
+        decoded = results or options or self._action_codec.decode(actions)
+        rewards, write, masks = self._reward_cells, self._write_successor, self.successor_masks
         recorder, ended = self._recorder, []
         for row, copy in self._running:
-            observation, reward, terminated, truncated, info = copy.env.step(decoded[row])
+            action = logged[row]
             copy.length += 1
+            try:
+                result = results[row] if results else copy.stepped.step(decoded[action[0] if options else row])
+                observation, reward, terminated, truncated, info = copy.check.step(result)
+            except Misfit as misfit:
+                raise self._fault(row, misfit.what, misfit.remedy) from None
+            if copy.bare:
+                copy.keeper.score += reward
             if copy.length <= MAX_LOGGED_ACTIONS:
-                copy.log.append(logged[row])
+                copy.log.append(action)
             try:
                 write(row, observation)
             except (ValueError, TypeError, KeyError, IndexError) as error:
                 raise self._misfit(row, error) from error
             rewards[row] = reward
-            if not isfinite(copy.keeper.score + float(reward)):
-                raise self._fault(row, "a reward that is NaN or infinite")
             if masks is not None:
                 masks[row] = self._mask(row, info, final=terminated or truncated)
+            elif info and MASK in info:
+                self._refuse_late_mask(row, info)
             if recorder is not None:
                 recorder.step(row, info, copy.handle, terminated or truncated)
             if terminated or truncated or (info and info.get(LEARNING_BOUNDARY)):
                 ended.append((row, terminated, truncated, info))
-        self.observations[...] = self.successors
+        self._observation_bytes[:] = self._successor_bytes
         if masks is not None:
             self.masks[...] = masks  # type: ignore[index]
-        # A sum of squares is the cheapest test that every value is finite.
-        if self._floats is not None and not isfinite(np.vdot(self._floats, self._floats)):
+        if not isfinite(self._sum_of_floats()):
             for row, _ in self._running:
                 self._check_finite(row)
+        self._until_bounds -= 1
+        if self._until_bounds <= 0 and self._running:
+            self._check_bounds(row, observation)
         return self._finish(ended) if ended else []
+
+    def plain_copy(self) -> tuple[Copy, ActionCodec] | None:
+        """The copy, if there is but one and a step in mid-episode only stores its reward and its array of floats."""
+        space = self._observation_codec.space
+        stored_as_it_is = getattr(self._write_successor, "__self__", None) is self.successors
+        floats = isinstance(space, Box) and space.dtype in (np.float32, np.float64) and self._floats is not None
+        plain = self.rows == 1 and self.masks is None and self._recorder is None and stored_as_it_is and floats
+        return (self._copies[0], self._action_codec) if plain else None
+
+    def before_plain_steps(self) -> None:
+        if self._flags_set:
+            self._clear_flags()
+
+    def after_plain_steps(self, actions: np.ndarray) -> None:
+        """Count the steps that a caller has taken in `plain_copy` by itself, one for each row of `actions`."""
+        copy, steps = self._copies[0], len(actions)
+        if copy.length < MAX_LOGGED_ACTIONS:
+            copy.log += actions.tolist()
+            del copy.log[MAX_LOGGED_ACTIONS:]
+        copy.length += steps
+        self._until_bounds -= steps
+        if self._until_bounds <= 0:
+            self._check_bounds(0, self.successors[0])
 
     def state_dict(self) -> dict[str, Any]:
         states = [copy.state_dict(self._action_codec) for copy in self._copies]
@@ -116,10 +164,13 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         self._start(self.rows, auto_reset=True)
         lost = []
         for (row, copy), saved in zip(self._running, state["copies"], strict=True):
-            restored = self._restore(row, copy, saved)
+            try:
+                restored = self._restore(row, copy, saved)
+            except Misfit as misfit:
+                raise self._fault(row, misfit.what, misfit.remedy) from None
             copy.handle.redo()
             if not restored:
-                self._show_start(row, *copy.next_episode())
+                self._begin_episode(row, copy.next_episode)
                 self.resets[row] = self._flags_set = True
                 lost.append(copy.index)
             elif self._recorder is not None:
@@ -128,7 +179,7 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
 
     def close(self) -> None:
         while self._copies:
-            self._copies.pop().env.close()
+            self._copies.pop().close()
 
     def _restore(self, row: int, copy: Copy, saved: Mapping[str, Any]) -> bool:
         if "layers" in saved:
@@ -142,7 +193,11 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         self._show(row, *result)
         return np.array_equal(self.observations[row], saved["observation"])
 
-    def _show_start(self, row: int, observation: Any, info: Mapping[str, Any]) -> None:
+    def _begin_episode(self, row: int, reset: Callable[[], tuple[Any, Mapping[str, Any]]]) -> None:
+        try:
+            observation, info = reset()
+        except Misfit as misfit:
+            raise self._fault(row, misfit.what, misfit.remedy) from None
         self._show(row, observation, info)
         if self._recorder is not None:
             copy = self._copies[row]
@@ -153,7 +208,7 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         self.active[:] = np.arange(self.rows) < count
         self._clear_flags()
 
-    def _finish(self, ended: list[tuple[int, bool, bool, dict[str, Any]]]) -> list[Episode]:
+    def _finish(self, ended: list[tuple[int, bool, bool, Mapping[str, Any]]]) -> list[Episode]:
         self._flags_set = True
         episodes = []
         for row, terminated, truncated, info in ended:
@@ -165,15 +220,32 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
             self.resets[row] = True
             episodes.append(Episode(row, copy.keeper.score, copy.length, info_values(info, self._info_keys)))
             if self._auto_reset:
-                self._show_start(row, *copy.next_episode())
+                self._begin_episode(row, copy.next_episode)
             else:
                 self.active[row] = False
                 self._running.remove((row, copy))
         return episodes
 
-    def _fault(self, row: int, what: str) -> RunError:
+    def _refuse_late_mask(self, row: int, info: Mapping[str, Any]) -> None:
+        if info[MASK] is not None and self.spaces.action.choices:
+            raise self._fault(
+                row, f"an {MASK}, though its first reset gave none", "Give one from every reset and step."
+            )
+
+    def _check_bounds(self, row: int, observation: Any) -> None:
         copy = self._copies[row]
-        return RunError(
-            f"Environment copy {copy.index}, at step {copy.length} of its episode, gave {what}. "
-            "Mend the environment; `zoo check --env` helps to find such faults."
-        )
+        if (found := copy.check.out_of_bounds(observation)) is None:
+            self._until_bounds = _BOUNDS_EVERY
+        else:
+            self._until_bounds = inf
+            logging.getLogger("zoo").warning(
+                f"{self._place(row)} gave an observation of {found}. Clip it, or widen `observation_space`."
+            )
+
+    def _place(self, row: int) -> str:
+        copy = self._copies[row]
+        moment = f"step {copy.length} of its episode" if copy.length else "its reset"
+        return f"Environment copy {copy.index} of {copy.name}, at {moment},"
+
+    def _fault(self, row: int, what: str, remedy: str = "Mend the environment.") -> RunError:
+        return RunError(f"{self._place(row)} gave {what}. {remedy} `zoo check --env` helps to find such faults.")

@@ -7,7 +7,7 @@ import functools
 import itertools
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -16,10 +16,12 @@ import numpy as np
 from zoo_core.api import EnvRequest, InputError, Spaces
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.actions import ActionCodec, random_actions
+from zoo_core.envs.batched.copies import SHARED_INSTANCE
 from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.result_checks import Misfit, ResultCheck
 from zoo_core.envs.source import ApiCheck
 from zoo_core.envs.spaces import leaves, name_of
-from zoo_core.envs.wrappers import MASK, prepare
+from zoo_core.envs.wrappers import MASK, layers, prepare
 from zoo_core.preprocessors.choice import build_chain, choose
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
@@ -59,6 +61,30 @@ class RandomPlaySummary:
     lengths: list[int] = dataclasses.field(default_factory=list)
     outside: str | None = None
     not_finite: str | None = None
+    misfit: tuple[str, str] | None = None
+    """What training would have refused, and the remedy."""
+
+
+class MisfitNoter(gymnasium.Wrapper):
+    """Makes the checks of training beneath the preprocessors, but only notes the first fault."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._check = ResultCheck(env.observation_space)
+        self.first_misfit: Misfit | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._noted(self._check.reset, self.env.reset(seed=seed))
+
+    def step(self, action: Any) -> Any:
+        return self._noted(self._check.step, self.env.step(action))
+
+    def _noted(self, check: Callable[[Any], Any], result: Any) -> Any:
+        try:
+            check(result)
+        except Misfit as misfit:
+            self.first_misfit = self.first_misfit or misfit
+        return result
 
 
 class EnvUnderTest:
@@ -82,7 +108,7 @@ class EnvUnderTest:
             for role in ("observation", "action"):
                 if getattr(raw, f"{role}_space", None) is None:
                     raise Violation(f"It has no {role}_space.", "Its __init__ does not set one.")
-            yield prepare(ApiCheck(raw), self.request.preprocessors or (), training=True)[0]
+            yield prepare(MisfitNoter(ApiCheck(raw)), self.request.preprocessors or (), training=True)[0]
 
     def play(self, env: gymnasium.Env) -> Iterator[Step]:
         """The same seeded episodes each time, without end."""
@@ -105,7 +131,10 @@ class EnvUnderTest:
     def survey(self) -> RandomPlaySummary:
         found, deadline = RandomPlaySummary(), time.monotonic() + _MOST_SECONDS
         with self.opened() as env:
+            noter = next(layer for layer in layers(env) if isinstance(layer, MisfitNoter))
             for step in self.play(env):
+                if noter.first_misfit and not found.misfit:
+                    found.misfit = f"{step.place}, it gave {noter.first_misfit.what}.", noter.first_misfit.remedy
                 if problem := outside(env.observation_space, step.observation):
                     found.outside = found.outside or f"{step.place}, {problem}."
                 elif part := _not_finite(env.observation_space, step):
@@ -120,7 +149,7 @@ class EnvUnderTest:
 
 def cases(env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> list[Case]:
     tested = EnvUnderTest(env, args, preprocess, seed)
-    rest = (observations, finite, seeds, episode_end, cost, algorithms)
+    rest = (instances, results, observations, finite, seeds, episode_end, cost, algorithms)
     following = [case(check, tested, needs="interface", judges=check is not cost) for check in rest]
     return [case(interface, tested), *following]
 
@@ -129,6 +158,21 @@ def interface(tested: EnvUnderTest) -> str:
     """It follows Gymnasium's interface, with spaces that are supported, and takes any action of its space."""
     steps = len(tested.survey.seconds)
     return f"{steps:,} random steps; preprocessors: {', '.join(link.text for link in tested.chain)}"
+
+
+def instances(tested: EnvUnderTest) -> None:
+    """Each call makes a new environment, since training steps several copies side by side."""
+    with tested.opened() as env:
+        first = env.unwrapped
+    with tested.opened() as env:
+        if env.unwrapped is first:
+            raise Violation("Two calls gave one and the same environment.", SHARED_INSTANCE)
+
+
+def results(tested: EnvUnderTest) -> None:
+    """Observations have the shape and kind of their space, and rewards, flags and infos have Gymnasium's types."""
+    if found := tested.survey.misfit:
+        raise Violation(*found)
 
 
 def observations(tested: EnvUnderTest) -> None:
