@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from zoo_core.inference.evaluation import Evaluation
     from zoo_core.inference.export.onnx_model import Export, export
     from zoo_core.inference.playing import evaluate
+    from zoo_core.inference.trajectories import Trajectory
     from zoo_core.training.launch import resume, train
     from zoo_core.training.monitoring.monitor import RunResult
     from zoo_core.training.signals import Interrupted
@@ -26,6 +27,7 @@ __all__ = [
     "Export",
     "Interrupted",
     "RunResult",
+    "Trajectory",
     "evaluate",
     "export",
     "load_policy",
@@ -39,6 +41,7 @@ _HOMES = {
     "Export": "inference.export.onnx_model",
     "Interrupted": "training.signals",
     "RunResult": "training.monitoring.monitor",
+    "Trajectory": "inference.trajectories",
     "evaluate": "inference.playing",
     "export": "inference.export.onnx_model",
     "load_policy": "inference.agent",

@@ -6,7 +6,8 @@ from typing import Any
 from zoo_a3c.config import A2CConfig
 from zoo_a3c.learner import RolloutGradient
 from zoo_core.accel import Burst
-from zoo_core.api import Context, Report, Trainer
+from zoo_core.api import Context, Policy, Report, Trainer
+from zoo_core.experience import RewardScaler
 from zoo_core.nets import ActorCritic, new_optimizer
 
 
@@ -45,3 +46,9 @@ class A2C(Trainer):
 
     def _update(self, learning_rate: float, *columns: Any) -> dict[str, Any]:
         return self.learner.differentiate(*columns) | {"gradient_norm": self.optimizer.step(learning_rate)}
+
+    def policy(self) -> Policy:
+        policy, scaler = super().policy(), getattr(self.learner, "reward_scaler", None)  # a subclass may have its own
+        if self.config.normalize_returns and isinstance(scaler, RewardScaler):
+            policy.value_unit = scaler.unit_of(scaler.moments)
+        return policy

@@ -12,7 +12,8 @@ from torch import Tensor
 from zoo_a3c.config import A3CConfig
 from zoo_a3c.worker import Chunk, Worker
 from zoo_core.accel import Burst
-from zoo_core.api import Context, Report, Trainer, require_memory
+from zoo_core.api import Context, Policy, Report, Trainer, require_memory
+from zoo_core.experience import RewardScaler
 from zoo_core.nets import ActorCritic, Moments, new_optimizer
 
 _LEAST_BYTES_A_COPY = 10_000
@@ -65,6 +66,11 @@ class A3C(Trainer):
             episodes=[episode for chunk in chunks for episode in chunk.episodes],
             metrics=metrics | {"learning_rate": learning_rate},
         )
+
+    def policy(self) -> Policy:
+        policy = super().policy()
+        policy.value_unit = RewardScaler.unit_of(self.return_moments) if self.config.normalize_returns else 1.0
+        return policy
 
     def send_weights(self) -> None:
         tensors = (self.optimizer.parameters.values, self.network.normalizer.shift, self.network.normalizer.scale)

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from zoo_core.api import Policy, Spaces
@@ -65,6 +66,17 @@ class QPolicy(Policy):
     ) -> tuple[Tensor, Tensor]:
         scores = self.q.scores(self.normalizer(observations))
         return best_actions(scores if noise is None else scores + noise, masks), state
+
+    def inspect_q_values(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, actions: Tensor | None
+    ) -> Tensor:
+        return self.q(self.normalizer(observations))
+
+    def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor:
+        best = self(observations, masks, state, None)[0]
+        allowed = torch.ones(len(best), self.spaces.action.options) if masks is None else masks.float()
+        chances = self.epsilon * allowed / allowed.sum(1, keepdim=True)
+        return chances.scatter_add(1, best, torch.full(best.shape, 1 - self.epsilon))
 
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
         """With chance epsilon, a row gets random scores that outweigh its Q values. The others get zeros."""

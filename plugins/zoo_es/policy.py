@@ -35,6 +35,13 @@ class EvolvedPolicy(Policy):
         """A preference for each option, then the real actions."""
         return self.head(self.torso(self.normalizer(observations)))
 
+    def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor:
+        layout, outputs = self.spaces.action, self.outputs(observations)
+        logits = ActionDistribution(layout, outputs, outputs, masks).logits.split(list(layout.choices), 1)
+        if self.action_noise:  # scaled Gumbel noise samples a softmax at that temperature
+            return torch.cat([((own - own.amax(1, True)) / self.action_noise).softmax(1) for own in logits], 1)
+        return torch.cat([torch.zeros_like(own).scatter(1, own.argmax(1, True), 1) for own in logits], 1)
+
     def evaluation_options(self) -> list[dict[str, object]]:
         if self.eval_tasks is None:
             return []

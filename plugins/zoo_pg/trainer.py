@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from zoo_core.accel import Burst, Minibatches, stop_above
-from zoo_core.api import Context, Report, Rollout, Trainer
+from zoo_core.api import Context, Policy, Report, Rollout, Trainer
 from zoo_core.experience import (
     RewardScaler,
     flatten_steps,
@@ -77,6 +77,12 @@ class PolicyGradient(Trainer):
         if self.network.normalizer.enabled:  # only now, so that the old policy above was the one that acted
             self.network.normalizer.update(rollout.observations[rollout.active])
         return Report(env_steps=rollout.env_steps, updates=len(norms), episodes=rollout.episodes, metrics=metrics)
+
+    def policy(self) -> Policy:
+        policy, scaler = super().policy(), getattr(self, "reward_scaler", None)  # a subclass may have its own
+        if self.config.normalize_returns and isinstance(scaler, RewardScaler):
+            policy.value_unit = scaler.unit_of(scaler.moments)
+        return policy
 
     @cached_property
     def _burst(self) -> Burst:

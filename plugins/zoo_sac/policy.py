@@ -41,3 +41,9 @@ class SquashedPolicy(Policy):
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         return self.actor(self.normalizer(observations), noise)[0], state
+
+    def inspect_q_values(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, actions: Tensor | None
+    ) -> Tensor:
+        """The lower critic's soft value, which includes the entropy bonus of later steps."""
+        return self.critics(self.normalizer(observations), actions).amin(0)

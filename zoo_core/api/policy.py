@@ -16,6 +16,9 @@ class Policy(nn.Module):
     state_size: int = 0
     """Width of the recurrent state, which starts each episode as zeros."""
 
+    value_unit: float | None = 1.0
+    """The reward that one unit of its value estimates stands for; None if unknown. A policy file keeps it."""
+
     def __init__(self, config: Any, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
@@ -57,3 +60,24 @@ class Policy(nn.Module):
     def evaluation_options(self) -> Sequence[Mapping[str, Any]]:
         """`reset` options for evaluation episodes to take in turn, such as held-out tasks. All are played."""
         return ()
+
+    def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor | None:
+        """For `Agent.probabilities`: the [rows, options] chances of the discrete options when exploring."""
+        return None
+
+    def inspect_q_values(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, actions: Tensor | None
+    ) -> Tensor | None:
+        """For `Agent.q_values`: the [rows, options] values, or the [rows] values of the given continuous `actions`."""
+        return None
+
+    def inspect_values(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor | None:
+        """For `Agent.value`: the [rows] state values. By default, the Q value of the action that `forward` takes."""
+        layout = self.spaces.action
+        actions = self(observations, masks, state, None)[0]
+        values = self.inspect_q_values(observations, masks, state, actions if layout.continuous else None)
+        if values is None or layout.continuous:
+            return values
+        if layout.masked and masks is None:
+            raise InputError("This policy's value is that of its best allowed action. Pass the info with the mask.")
+        return values.gather(1, actions).squeeze(1) if layout.kind == "discrete" else None

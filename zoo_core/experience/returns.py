@@ -80,11 +80,15 @@ class RewardScaler(Stateful):
         """The rollout's rewards, scaled by statistics that include it."""
         returns = _discount_forwards(rollout.rewards, rollout.terminated | rollout.truncated, self.gamma, self.returns)
         self.latest = Moments.of(returns[rollout.active])
-        moments = Moments(*self.moments).merge(self.latest)
-        self.moments[:] = moments
+        self.moments[:] = Moments(*self.moments).merge(self.latest)
+        return np.clip(rollout.rewards / np.float32(self.unit_of(self.moments)), -_REWARD_CLIP, _REWARD_CLIP)
+
+    @staticmethod
+    def unit_of(moments: np.ndarray) -> float:
+        """What a scaler with these `moments` divides rewards by, which is its policy's `value_unit`."""
+        known = Moments(*moments)
         # Returns that never vary have no spread to divide by; their size stands in for it.
-        spread = max(np.sqrt(moments.variance), abs(moments.mean) / _REWARD_CLIP, 1e-8)
-        return np.clip(rollout.rewards / np.float32(spread), -_REWARD_CLIP, _REWARD_CLIP)
+        return float(max(np.sqrt(known.variance), abs(known.mean) / _REWARD_CLIP, 1e-8))
 
 
 @njit(cache=True)

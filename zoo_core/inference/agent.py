@@ -1,30 +1,47 @@
-"""A saved policy, ready to drive a Gymnasium environment."""
+"""A saved policy, ready to drive a Gymnasium environment and to be asked why."""
 
-from collections.abc import Callable, Mapping
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError
-from zoo_core.envs.wrappers import MASK, prepare, without_mask
+from zoo_core.envs.wrappers import MASK, prepare
+from zoo_core.inference.inputs import Inputs, encode_actions, encode_inputs
 from zoo_core.inference.saved_policy import SavedPolicy, open_policy
+from zoo_core.preprocessors.basic import RewardClip, RewardScale
+from zoo_core.storage.outputs import output_file
+from zoo_core.storage.policy_file import policy_bytes
+
+_log = logging.getLogger("zoo")
+Info = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
 class Agent:
-    """What `load_policy` gives. `policy` is the batched PyTorch module inside."""
+    """What `load_policy` gives. `policy` is the batched PyTorch module inside.
+
+    Each method takes one observation of the wrapped environment, or a batch: a list of them, or arrays with a leading
+    axis as a vector environment gives. Only `act` moves the memory on, so ask about an observation before acting on it.
+    """
 
     def __init__(self, _saved: SavedPolicy) -> None:
         self._saved, self.policy, self.preprocess = _saved, _saved.policy, _saved.preprocess
         self._observation_codec, self._action_codec = _saved.observation_codec, _saved.action_codec
-        layout = self._observation_codec.layout
         self._act = Accelerator().function(self.policy.eval())
-        self._batch = np.zeros((1, *layout.shape), layout.dtype)
-        self._write = self._observation_codec.writer(self._batch)
         self._rng = np.random.default_rng(0)
         self.reset()
+
+    def __repr__(self) -> str:
+        saved, codecs = self._saved.description, (self._observation_codec, self._action_codec)
+        return (
+            f"<Agent: {self._name} after {saved.get('steps', 0):,} steps, from {codecs[0].space} to {codecs[1].space}>"
+        )
 
     def wrap(self, env: gymnasium.Env) -> gymnasium.Env:
         """A raw environment behind the policy's preprocessors. Resetting it also clears this agent's memory."""
@@ -32,28 +49,119 @@ class Agent:
         self._saved.check_spaces(env.observation_space, env.action_space)
         return _ResetAgent(env, self.reset)
 
-    def reset(self) -> None:
-        """Forget the episode so far."""
-        self._state = np.zeros((1, self.policy.state_size), np.float32)
+    def reset(self, rows: Any = None) -> None:
+        """Forget the episode so far, or only the episodes in these rows of a batch, given as indices or flags."""
+        if rows is None:
+            self._state: np.ndarray | None = None
+        elif self._state is not None and self.policy.state_size:
+            self._state[rows] = 0
 
-    def act(self, observation: Any, info: Mapping[str, Any] | None = None, *, deterministic: bool = True) -> Any:
-        """The action for an observation of the wrapped environment. `info` carries the action mask, if there is one."""
-        masks = None
-        if self._action_codec.layout.masked:
-            if isinstance(observation, dict) and MASK in observation:  # as a PettingZoo game gives it
-                observation, info = without_mask(observation), observation
-            if info is None or MASK not in info:
-                raise InputError(f"This policy was trained with action masks. Pass the info that holds {MASK!r}.")
-            masks = self._action_codec.encode_mask(info[MASK])[None]
-        try:
-            self._write(0, observation)
-        except (ValueError, TypeError, KeyError, IndexError) as error:
+    def act(self, observation: Any, info: Info = None, *, deterministic: bool = True, batch: bool = False) -> Any:
+        """The action for an observation, or those of a batch. `info` carries the action mask, if there is one.
+
+        An array that holds a batch of just one counts as that observation, unless `batch` is set.
+        """
+        inputs = self._encode(observation, info, needs_mask=True)
+        rows = len(inputs.observations)
+        noise = None if deterministic else self.policy.draw_noise(self._rng, 1, rows)[0]
+        arguments = inputs.observations, inputs.masks, self._state_of(rows), noise
+        # Batches come in any size, and each size would be compiled anew.
+        actions, self._state = self._act(*arguments) if rows == 1 else _call(self.policy, *arguments)
+        decoded = self._action_codec.decode(actions)
+        if rows == 1 and not batch:
+            return decoded[0]
+        return decoded if isinstance(decoded[0], dict | tuple) else np.array(decoded)
+
+    def probabilities(self, observation: Any, info: Info = None) -> np.ndarray:
+        """The chance of each discrete option under `act(deterministic=False)`, in the order of an action mask."""
+        if not self._action_codec.layout.choices:
             raise InputError(
-                f"The observation is not of {self._observation_codec.space} ({error}). Step agent.wrap(env) instead."
-            ) from error
-        noise = None if deterministic else self.policy.draw_noise(self._rng, 1, 1)[0]
-        actions, self._state = self._act(self._batch, masks, self._state, noise)
-        return self._action_codec.decode(actions)[0]
+                "These actions are real numbers, which have no list of probabilities. Sample them with "
+                "act(observation, deterministic=False)."
+            )
+        inputs = self._encode(observation, info, needs_mask=True)
+        return _unbatched(self._ask("inspect_probabilities", "probabilities", inputs), inputs)
+
+    def value(self, observation: Any, info: Info = None) -> Any:
+        """The discounted return that the policy expects from here, in the environment's own reward units."""
+        inputs = self._encode(observation, info, needs_mask=False)
+        values = self._ask("inspect_values", "value estimate", inputs) * self._reward_unit
+        return values if inputs.batched else float(values[0])
+
+    def q_values(self, observation: Any, info: Info = None, *, action: Any = None) -> Any:
+        """The value of each discrete option, -inf for those that `info` masks, or that of a continuous `action`."""
+        inputs, layout = self._encode(observation, info, needs_mask=False), self._action_codec.layout
+        if (action is not None) != bool(layout.continuous):
+            raise InputError(
+                "These actions are real numbers, so say which to value: q_values(observation, action=...)."
+                if action is None
+                else "Leave out `action`: with discrete actions, q_values gives the value of each."
+            )
+        actions = None if action is None else encode_actions(self._action_codec, action, len(inputs.observations))
+        values = self._ask("inspect_q_values", "Q values", inputs, actions) * self._reward_unit
+        if action is not None:
+            return values if inputs.batched else float(values[0])
+        return _unbatched(values if inputs.masks is None else np.where(inputs.masks, values, -np.inf), inputs)
+
+    def save(self, path: str | Path) -> Path:
+        """Write a policy file with the weights that `policy` has now."""
+        with output_file(path) as partial:
+            partial.write_bytes(policy_bytes(self.policy, self._saved.description))
+        return Path(path).expanduser().absolute()
+
+    @property
+    def _name(self) -> str:
+        return self._saved.algorithm.spec.name
+
+    @functools.cached_property
+    def _reward_unit(self) -> float:
+        """How much of the environment's reward one unit of the network's values stands for."""
+        if (unit := self.policy.value_unit) is None:
+            raise InputError(
+                "This policy's values are in scaled rewards, and its file does not record the scale. Resume its run "
+                "for a few more steps to write a file that does; a plugin's trainer must set the policy's `value_unit`."
+            )
+        for preprocessor in self._saved.chain:
+            if isinstance(preprocessor, RewardScale):
+                unit /= preprocessor.factor
+            elif isinstance(preprocessor, RewardClip) or getattr(preprocessor, "clip_rewards", False):
+                _log.warning("This policy learnt from clipped rewards, so its values are sums of clipped rewards.")
+        return unit
+
+    def _encode(self, observation: Any, info: Info, needs_mask: bool) -> Inputs:
+        inputs = encode_inputs(self._observation_codec, self._action_codec, observation, info)
+        if needs_mask and inputs.masks is None and self._action_codec.layout.masked:
+            raise InputError(f"This policy was trained with action masks. Pass the info that holds {MASK!r}.")
+        return inputs
+
+    def _state_of(self, rows: int) -> np.ndarray:
+        if self._state is None or not self.policy.state_size:
+            return np.zeros((rows, self.policy.state_size), np.float32)
+        if len(self._state) != rows:
+            raise InputError(
+                f"This agent remembers {len(self._state)} episodes, one for each row, and was given {rows} "
+                "observations. Call reset() before changing the size of the batch."
+            )
+        return self._state
+
+    def _ask(self, method: str, what: str, inputs: Inputs, *more: np.ndarray | None) -> np.ndarray:
+        state = self._state_of(len(inputs.observations))
+        answer = _call(getattr(self.policy, method), inputs.observations, inputs.masks, state, *more)
+        if answer is None:
+            raise InputError(f"This {self._name} policy has no {what}. A policy offers that by defining {method}().")
+        return answer
+
+
+@torch.no_grad()
+def _call(function: Callable[..., Any], *arrays: np.ndarray | None) -> Any:
+    result = function(*(None if array is None else torch.from_numpy(array) for array in arrays))
+    if result is None:
+        return None
+    return tuple(item.numpy() for item in result) if isinstance(result, tuple) else result.numpy()
+
+
+def _unbatched(results: np.ndarray, inputs: Inputs) -> np.ndarray:
+    return results if inputs.batched else results[0]
 
 
 class _ResetAgent(gymnasium.Wrapper):

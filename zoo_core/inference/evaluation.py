@@ -8,6 +8,7 @@ import numpy as np
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvSource, Episode, Policy, RunError
 from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.inference.trajectories import Trajectory
 
 MOST_COPIES = 5
 
@@ -19,6 +20,8 @@ class Evaluation:
     """How many episodes were stopped at the step cap."""
     parts: Mapping[str, "Evaluation"] = field(default_factory=dict)
     """For a run with several agents, that of each; and within an agent's, that of each environment."""
+    trajectories: tuple[Trajectory, ...] = ()
+    """One for each episode, if `evaluate` was asked for them."""
 
     def by_path(self, path: str = "") -> Iterator[tuple[str, "Evaluation"]]:
         """Itself, and its parts by `agent` and `agent/env`."""
@@ -45,7 +48,8 @@ def joined(parts: Mapping[str, Evaluation]) -> Evaluation:
     if "" in parts:
         return parts[""]
     episodes = tuple(episode for part in parts.values() for episode in part.episodes)
-    return Evaluation(episodes, sum(part.capped for part in parts.values()), parts)
+    trajectories = tuple(trajectory for part in parts.values() for trajectory in part.trajectories)
+    return Evaluation(episodes, sum(part.capped for part in parts.values()), parts, trajectories)
 
 
 class Evaluator:

@@ -1,6 +1,7 @@
 """Evaluates a saved policy, and shows it in a video or a window."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from zoo_core.inference.render.video import open_video
 from zoo_core.inference.render.window import open_window, window_mode
 from zoo_core.inference.saved_league import is_league, open_bodies
 from zoo_core.inference.saved_policy import SavedPolicy, open_policy
+from zoo_core.inference.trajectories import Recorder
 from zoo_core.settings.urls import is_url
 from zoo_core.storage.folder import RunFolder
 
@@ -35,6 +37,7 @@ def evaluate(
     max_steps: int | None = None,
     video: str | Path | None = None,
     render: bool = False,
+    trajectories: bool = False,
     trust_code: bool = False,
     **pieces: Any,
 ) -> Evaluation:
@@ -61,9 +64,14 @@ def evaluate(
             for name, (policy, source) in own.items():
                 if shown and not results:  # the other agents play the same episodes
                     source = _show(source, screens, render, stack)
+                recorder = Recorder()
+                source = recorder.attach(source) if trajectories else source
                 evaluator = Evaluator(source, Accelerator(), derive_seed("fresh", seed), copies, max_steps or cap)
                 with contextlib.closing(evaluator):
                     parts[name] = evaluator.run(policy, episodes, deterministic)
+                if trajectories:
+                    recorded = recorder.trajectories(parts[name].episodes)
+                    parts[name] = dataclasses.replace(parts[name], trajectories=recorded)
             results[agent] = joined(parts)
         return joined(results)
 

@@ -20,7 +20,7 @@ from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.examining import Examiner
-from zoo_core.settings.run import RunSettings, read_arguments
+from zoo_core.settings.run import RunSettings, plain, read_arguments
 from zoo_core.settings.urls import is_url
 from zoo_core.storage.policy_file import PolicyFile, read_policy
 from zoo_core.storage.remote.download import download_policy
@@ -37,7 +37,7 @@ class SavedPolicy:
         needed: dict[str, Any] = {key: saved[key] for key in ("algorithm", "preprocess") if key not in given}
         # Of the settings, only the encoder is loaded to act; the others stay text.
         check_saved({**needed, "config": {"encoder": config.get("encoder")}}, file.path, trusted)
-        algorithm = Algorithm.find({**needed, **given}["algorithm"])
+        self.algorithm = algorithm = Algorithm.find({**needed, **given}["algorithm"])
         self._file, self._trusted = file, trusted
         links = build_chain({**needed, **given}["preprocess"])
         self.chain = tuple(link.preprocessor for link in links)
@@ -59,6 +59,10 @@ class SavedPolicy:
         except RuntimeError as error:
             reason = str(error).splitlines()[-1].strip()
             raise InputError(f"The weights in {file.path} do not fit: {reason} Use the encoder it had.") from error
+        if isinstance(unit := saved.get("value_unit", self.policy.value_unit), int | float | None):
+            self.policy.value_unit = unit
+        self.description = {**saved, "algorithm": algorithm.reference, "preprocess": [link.text for link in links]}
+        self.description["config"] = saved["config"] | plain(pieces)
 
     def open_source(self, env: Any = None, env_args: Mapping[str, Any] | None = None) -> Source:
         """Evaluation environments: those it was trained on, or `env`."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from zoo_core.api import ActorCriticConfig, Policy, Spaces
+from zoo_core.api import ActorCriticConfig, InputError, Policy, Spaces
 from zoo_core.nets.distributions import ActionDistribution, ActionHead
 from zoo_core.nets.encoders import linear
 from zoo_core.nets.memory import Memory
@@ -27,6 +27,9 @@ class ActorCritic(Policy):
         self.actor = ActionHead(size, spaces.action, config.initial_log_std)
         self.critic = linear(size, 1, gain=1.0)
         self.state_size = sum(memory.state_size for memory in memories)
+        self._has_critic = getattr(config, "baseline", True) is not False
+        # Only the trainer knows by how much it scales rewards.
+        self.value_unit = None if getattr(config, "normalize_returns", True) else 1.0
 
     def forward(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
@@ -50,6 +53,15 @@ class ActorCritic(Policy):
 
     def value(self, observations: Tensor, state: Tensor) -> Tensor:
         return self.critic(self._features(observations, state)[0][-1]).squeeze(1)
+
+    def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor:
+        logits = self.assess(observations, masks, state)[0].logits
+        return torch.cat([own.softmax(1) for own in logits.split(list(self.spaces.action.choices), 1)], 1)
+
+    def inspect_values(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor | None:
+        if not self._has_critic:
+            raise InputError("This policy was trained with baseline=false, so it has learnt no value estimate.")
+        return self.value(observations, state)
 
     def _features(
         self, observations: Tensor, state: Tensor, resets: Tensor | None = None

@@ -68,9 +68,13 @@ def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], step
     }
     if len(bodies) > 1:
         description["envs"] = {name: _describe_env(own) for name, own in bodies.items()}
-    weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in policy.state_dict().items()}
     with atomic_write(path) as file:
-        file.write(safetensors.torch.save(weights, {_KEY: json.dumps(description)}))
+        file.write(policy_bytes(policy, description))
+
+
+def policy_bytes(policy: Policy, description: Mapping[str, Any]) -> bytes:
+    weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in policy.state_dict().items()}
+    return safetensors.torch.save(weights, {_KEY: json.dumps({**description, "value_unit": policy.value_unit})})
 
 
 def _describe_env(plan: BodyPlan) -> dict[str, Any]:
