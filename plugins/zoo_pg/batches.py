@@ -34,5 +34,5 @@ def shuffled_sequences(batch: Batch, size: int, rng: np.random.Generator, least_
     groups = []
     for firsts in Minibatches.in_groups(starts, max(1, size // length)):
         index = firsts[:, None] + rows * np.arange(length)[:, None]  # [minibatches, steps, sequences]
-        groups.append([index.reshape(len(index), -1)] * (len(batch) - 2) + [firsts, index])
+        groups.append([index.reshape(len(index), length * firsts.shape[1])] * (len(batch) - 2) + [firsts, index])
     return Minibatches(batch._replace(resets=batch.resets.ravel()), groups)
