@@ -1,6 +1,14 @@
 """The core's own pieces, registered as any plugin's are."""
 
-from zoo_core.api import EncoderSpec, EnvFactorySpec, ExecutorSpec, ObserverSpec, PreprocessorSpec, hookimpl
+from zoo_core.api import (
+    EncoderSpec,
+    EnvFactorySpec,
+    EnvPackageSpec,
+    ExecutorSpec,
+    ObserverSpec,
+    PreprocessorSpec,
+    hookimpl,
+)
 
 API_VERSION = 1
 _ATARI_IDS = ("ALE/*", "*-v0", "*-v4")
@@ -47,6 +55,21 @@ def zoo_preprocessors() -> list[PreprocessorSpec]:
             matches="an Atari game with obs_type=ram",
         ),
         _preprocessor("point-episodes", "atari:PointEpisodes", "A scored point ends the episode for learning only"),
+        PreprocessorSpec(
+            name="minigrid",
+            summary="The view as one-hot planes, and a mission that varies as word ids",
+            target="zoo_core.preprocessors.grid_worlds:MiniGrid",
+            rule="zoo_core.preprocessors.grid_worlds:shows_mission",
+            matches="a MiniGrid or BabyAI observation, with its mission",
+        ),
+        PreprocessorSpec(
+            name="minatar",
+            summary="Begin each episode with no sticky action, so that a resume is exact",
+            target="zoo_core.preprocessors.grid_worlds:MinAtar",
+            ids=("MinAtar/*",),
+            rule="zoo_core.preprocessors.grid_worlds:is_minatar",
+            matches="a MinAtar game",
+        ),
     ]
 
 
@@ -74,6 +97,26 @@ def zoo_env_factories() -> list[EnvFactorySpec]:
             target="zoo_core.envs.batched.ale:AleFactory",
             rule="zoo_core.envs.batched.ale:suits",
         ),
+    ]
+
+
+def _package(name: str, target: str, extra: str, *ids: str) -> EnvPackageSpec:
+    install = f"pip install {name}" + (f' (or in a clone of zoo-core: pip install ".[{extra}]")' if extra else "")
+    return EnvPackageSpec(name=name, summary=", ".join(ids), target=target, ids=ids, install=install)
+
+
+@hookimpl
+def zoo_env_packages() -> list[EnvPackageSpec]:
+    robots = ("Fetch*", "Hand*", "PointMaze_*", "AntMaze_*", "Adroit*", "FrankaKitchen-*")
+    roads = ("highway-*", "merge-*", "roundabout-*", "parking-*", "intersection-*", "racetrack-*")
+    return [
+        _package("ale-py", "ale_py", "atari", "ALE/*", "*NoFrameskip-*"),
+        _package("minigrid", "minigrid", "minigrid", "MiniGrid-*", "BabyAI-*"),
+        _package("minatar", "minatar.gym:register_envs", "minatar", "MinAtar/*"),
+        _package("popgym", "popgym", "popgym", "popgym-*"),
+        _package("gymnasium-robotics", "gymnasium_robotics", "robotics", *robots),
+        _package("highway-env", "highway_env", "", *roads),
+        _package("shimmy", "shimmy", "", "dm_control/*"),
     ]
 
 

@@ -1,10 +1,18 @@
-"""The six hooks. They only register things; none is called while training."""
+"""The hooks. They only register things; none is called while training."""
 
 from collections.abc import Iterable
 
 import pluggy
 
-from zoo_core.api.specs import AlgorithmSpec, EncoderSpec, EnvFactorySpec, ExecutorSpec, ObserverSpec, PreprocessorSpec
+from zoo_core.api.specs import (
+    AlgorithmSpec,
+    EncoderSpec,
+    EnvFactorySpec,
+    EnvPackageSpec,
+    ExecutorSpec,
+    ObserverSpec,
+    PreprocessorSpec,
+)
 
 API_VERSION = 1
 """The newest plugin API that this core speaks. A manifest states its own as a literal `API_VERSION`."""
@@ -28,6 +36,12 @@ def zoo_preprocessors() -> Iterable[PreprocessorSpec]:
 @_hookspec
 def zoo_env_factories() -> Iterable[EnvFactorySpec]:
     """Ways to make environments, for `--env-factory`."""
+    return ()
+
+
+@_hookspec
+def zoo_env_packages() -> Iterable[EnvPackageSpec]:
+    """Packages of environments, so that their ids work with no prefix."""
     return ()
 
 

@@ -60,6 +60,18 @@ class EnvFactorySpec(Spec):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EnvPackageSpec(Spec):
+    """A package whose ids Gymnasium knows only once it has been loaded."""
+
+    target: str
+    """`"module"` to import, or `"module:function"` to call, so that it registers them."""
+    ids: tuple[str, ...] = ()
+    """Shell-style patterns of its ids."""
+    install: str = ""
+    """The command that installs it."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class EncoderSpec(Spec):
     target: Target
     """Called with the `ObservationLayout` and the `NetworkConfig`; gives an `nn.Module`."""

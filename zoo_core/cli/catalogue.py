@@ -20,6 +20,7 @@ _SECTIONS = {
     "algorithms": "algorithm",
     "preprocessors": "preprocessor",
     "env-factories": "env factory",
+    "env-packages": "env package",
     "encoders": "encoder",
     "executors": "executor",
     "observers": "observer",

@@ -4,18 +4,20 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import re
+import sys
 import warnings
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import gymnasium
 
-from zoo_core.api import EnvFactory, InputError, ZooError
+from zoo_core.api import EnvFactory, EnvPackageSpec, InputError, ZooError
 from zoo_core.api.errors import missing_extra, unknown
 from zoo_core.registry import references
+from zoo_core.registry.discovery import installed
 
-# Packages that register their ids only once they are imported.
-_ID_PACKAGES = ("ale_py", "minigrid", "gymnasium_robotics", "highway_env", "shimmy")
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 gymnasium.register(
@@ -65,21 +67,37 @@ def resolve(env: str | Callable[..., Any]) -> str | Callable[..., Any]:
 
 
 def _registered(env_id: str) -> str | Callable[..., Any]:
-    for package in _ID_PACKAGES:
-        if env_id not in gymnasium.registry and importlib.util.find_spec(package):
-            with contextlib.suppress(ImportError):
-                importlib.import_module(package)
     if env_id in gymnasium.registry:
         return env_id
-    if (env_id.startswith("ALE/") or "NoFrameskip" in env_id) and not importlib.util.find_spec("ale_py"):
-        raise missing_extra(env_id, "atari")
+    packages = [entry.spec for entry in installed().entries("env package")]
+    claiming = [package for package in packages if any(fnmatchcase(env_id, ids) for ids in package.ids)]
+    for package in claiming or packages:  # not every id of a package follows a pattern
+        if env_id not in gymnasium.registry and _is_installed(package):
+            with contextlib.suppress(*(() if claiming else (InputError,))):
+                _register_ids(package.target)
+    if env_id in gymnasium.registry:
+        return env_id
+    for package in (package for package in claiming if not _is_installed(package)):
+        raise InputError(f"{env_id} needs the package {package.name}, which is not installed. Run: {package.install}")
     if "-ram" in env_id:
         raise InputError(f"The -ram ids are gone. Use {env_id.replace('-ram', '')} with --env-arg obs_type=ram.")
-    worlds = _pettingzoo_ids() if "/" in env_id else {}
+    worlds = _pettingzoo_ids() if "/" in env_id and not claiming else {}
     if env_id in worlds:
         return worlds[env_id]
     known = [*gymnasium.registry, *worlds]
     raise unknown("environment", env_id, known, "For your own, write file.py:callable or module:Id.")
+
+
+def _is_installed(package: EnvPackageSpec) -> bool:
+    return importlib.util.find_spec(re.split("[.:]", package.target)[0]) is not None
+
+
+@functools.cache
+def _register_ids(target: str) -> None:
+    # Some greet the user as they load, which would spoil a JSON document. A user may have loaded them already.
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Overriding environment")
+        references.load(target)() if ":" in target else references.load_module(target)
 
 
 def _pettingzoo_ids() -> dict[str, Callable[..., Any]]:

@@ -16,6 +16,7 @@ from zoo_core.executors.arrays import ArrayHandle
 from zoo_core.executors.host import WORKER_ENVIRONMENT, Host
 from zoo_core.executors.pool import Pool, PoolExecutor, WorkerLost
 from zoo_core.executors.ray_session import HOME_VARIABLES, session
+from zoo_core.registry.files import send_files_by_value
 
 _log = logging.getLogger("zoo")
 
@@ -35,6 +36,7 @@ class RayExecutor(PoolExecutor):
         return int(self.ray.available_resources().get("CPU", 0))
 
     def _pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
+        send_files_by_value()
         return _RayPool(self, builders, seed)
 
     def publish(self, array: np.ndarray) -> Published:

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 
 from zoo_core.api import InputError, Preprocessor
+from zoo_core.preprocessors.plain_wrapper import PlainWrapper
 from zoo_core.registry import references
 from zoo_core.registry.discovery import Registry, installed
 from zoo_core.registry.text import format_call, parse_call
@@ -25,6 +26,8 @@ class Link:
         """The saved form. It spells out every parameter, so that a later change of default cannot alter a run."""
         if references.is_placeholder(self.name):
             return self.name
+        if isinstance(self.preprocessor, PlainWrapper):
+            return format_call(self.name, self.preprocessor.arguments)
         return format_call(self.name, self.preprocessor.model_dump(mode="json"))
 
     @property
@@ -34,7 +37,7 @@ class Link:
 
 
 def build_chain(items: Sequence[Any]) -> tuple[Link, ...]:
-    """Links from names such as `frame-stack(frames=4)`, or from preprocessor objects."""
+    """Links from names such as `frame-stack(frames=4)`, or from preprocessor objects and wrapper classes."""
     return tuple(_link(item) for item in items)
 
 
@@ -61,12 +64,19 @@ def _link(item: Any) -> Link:
     target = references.find_target("preprocessor", name)
     if isinstance(target, type) and issubclass(target, Preprocessor):
         target = target.parse(values, str(name))
+    elif callable(target) and not isinstance(target, Preprocessor):
+        target = PlainWrapper(target=target, arguments=values)
     elif values or not isinstance(target, Preprocessor):
-        raise InputError(f"{name!r} is not a preprocessor class. Subclass zoo_core.api.Preprocessor and define wrap().")
+        raise InputError(
+            f"{name!r} is not a preprocessor class. Give a gymnasium.Wrapper class, a function that wraps an "
+            "environment, or a subclass of zoo_core.api.Preprocessor."
+        )
     return Link(references.absolute(name) if isinstance(name, str) else _name_of(target), target)
 
 
 def _name_of(preprocessor: Preprocessor) -> str:
+    if isinstance(preprocessor, PlainWrapper):
+        return references.placeholder(preprocessor.target)
     path = f"{type(preprocessor).__module__}:{type(preprocessor).__qualname__}"
     for entry in installed().entries("preprocessor"):
         if entry.spec.target == path:

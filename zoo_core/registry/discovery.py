@@ -19,6 +19,7 @@ KINDS: dict[str, tuple[str, type[specs.Spec]]] = {
     "algorithm": ("zoo_algorithms", specs.AlgorithmSpec),
     "preprocessor": ("zoo_preprocessors", specs.PreprocessorSpec),
     "env factory": ("zoo_env_factories", specs.EnvFactorySpec),
+    "env package": ("zoo_env_packages", specs.EnvPackageSpec),
     "encoder": ("zoo_encoders", specs.EncoderSpec),
     "executor": ("zoo_executors", specs.ExecutorSpec),
     "observer": ("zoo_observers", specs.ObserverSpec),

@@ -1,6 +1,5 @@
 """Turns `module:name` and `file.py:name` into objects, and objects into text that can be saved."""
 
-import hashlib
 import importlib
 import importlib.util
 import os
@@ -13,6 +12,7 @@ from typing import Any
 
 from zoo_core.api.errors import InputError, ZooError, missing_extra, unknown
 from zoo_core.registry.discovery import KINDS, installed
+from zoo_core.registry.files import load_file
 
 _PLACEHOLDER = "<python> "
 
@@ -41,6 +41,8 @@ def short_name(reference: Any) -> str:
         # Every PettingZoo module calls its makers the same.
         generic = source and name in ("env", "parallel_env", "raw_env")
         return re.split(r"[./\\]", source.removesuffix(".py"))[-1] if generic else name
+    if hasattr(type(reference), "unwrapped"):  # an environment itself
+        return getattr(getattr(reference, "spec", None), "id", type(reference.unwrapped).__name__)
     return getattr(reference, "__name__", type(reference).__name__)
 
 
@@ -91,7 +93,7 @@ def find_target(kind: str, reference: Any) -> Any:
 
 def load_module(source: str) -> ModuleType:
     try:
-        return _load_file(Path(source).expanduser().resolve()) if source.endswith(".py") else _import(source)
+        return load_file(Path(source).expanduser().resolve()) if source.endswith(".py") else _import(source)
     except ZooError:
         raise
     except Exception as error:
@@ -115,26 +117,3 @@ def _import(name: str) -> ModuleType:
     if top not in sys.modules and importlib.util.find_spec(top) is None and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     return importlib.import_module(name)
-
-
-def _load_file(path: Path) -> ModuleType:
-    import cloudpickle
-
-    name = f"zoo_local_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
-    if name in sys.modules:
-        return sys.modules[name]
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path, which is taken from the current folder.")
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # for the files beside it
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    cloudpickle.register_pickle_by_value(module)  # workers cannot import it by this name
-    return module

@@ -53,8 +53,22 @@ def parse_call(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def format_call(name: str, values: dict[str, Any]) -> str:
-    listed = ", ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
+    listed = ", ".join(f"{key}={_format_value(value)}" for key, value in values.items())
     return f"{name}({listed})" if values else name
+
+
+def _format_value(value: Any) -> str:
+    """JSON, unless that would turn a tuple into a list or a key into text."""
+    return text if json.loads(text := json.dumps(value)) == value else _as_python(value)
+
+
+def _as_python(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_python(key)}: {_as_python(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_as_python, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
 def split_commas(text: str) -> list[str]:

@@ -55,6 +55,9 @@ def targets(kind: str, spec: Any) -> None:
         if spec.supports.recurrence and "recurrent" not in references.load(spec.config).model_fields:
             raise Violation("The spec declares recurrence, but the config has no `recurrent`.", "A wrong `Supports`.")
         return
+    if kind == "env package":
+        references.load_module(spec.target.partition(":")[0])
+        return
     target = references.load(getattr(spec, "target", spec))
     if kind in _BASES:
         _require(target if isinstance(target, type) else type(target), _BASES[kind], "target")
