@@ -12,6 +12,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 if TYPE_CHECKING:
+    from zoo_core.envs.compiled.env import CompiledEnv
     from zoo_core.inference.agent import Agent, load_policy
     from zoo_core.inference.evaluation import Evaluation
     from zoo_core.inference.export.onnx_model import Export, export
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "CompiledEnv",
     "Evaluation",
     "Export",
     "Interrupted",
@@ -37,6 +39,7 @@ __all__ = [
 
 _HOMES = {
     "Agent": "inference.agent",
+    "CompiledEnv": "envs.compiled.env",
     "Evaluation": "inference.evaluation",
     "Export": "inference.export.onnx_model",
     "Interrupted": "training.signals",

@@ -87,6 +87,11 @@ def zoo_env_factories() -> list[EnvFactorySpec]:
             target="zoo_core.envs.worlds.pettingzoo:PettingZooFactory",
         ),
         EnvFactorySpec(
+            name="compiled",
+            summary="The five classic control tasks in machine code, so that a whole rollout is one call",
+            target="zoo_core.envs.compiled.classic_control:CompiledFactory",
+        ),
+        EnvFactorySpec(
             name="envpool",
             summary="EnvPool's C++ versions of Gymnasium's own environments; a resume begins new episodes",
             target="zoo_core.envs.batched.envpool:EnvPoolFactory",

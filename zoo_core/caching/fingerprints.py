@@ -70,7 +70,7 @@ def describe(value: Any, seen: list[Any]) -> Any:
         tables = value.co_code, value.co_linetable, value.co_exceptiontable
         return names, tables, describe(value.co_consts, seen)
     if isinstance(value, numba.types.BaseTuple):  # its text leaves out the names of its fields
-        return describe((getattr(value, "instance_class", None), value.types), seen)
+        return describe((getattr(value, "instance_class", None), tuple(value)), seen)  # type: ignore[arg-type]
     if isinstance(value, numba.types.Dispatcher):
         raise NoFingerprint("it is given a function")
     if isinstance(value, numba.types.Type):

@@ -15,6 +15,7 @@ from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, Spaces, V
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
+from zoo_core.envs.compiled import compiled_batch
 from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.readings import is_settled, settle
@@ -109,7 +110,8 @@ class Source:
                 on_failure.callback(copies[-1].release)
             self._check_spaces(copies[0].env)
             on_failure.pop_all()
-        return LocalVectorEnv(copies, self.observations, self.actions, self.request.info_keys, arrays)
+        kind = compiled_batch(copies, warn=self.request.training and 0 in indices) or LocalVectorEnv
+        return kind(copies, self.observations, self.actions, self.request.info_keys, arrays)
 
     def _check_spaces(self, env: gymnasium.Env) -> None:
         found = Spaces(
