@@ -1,6 +1,6 @@
 """Small leagues."""
 
-from tiny_runs import TINY, lines_of
+from tiny_runs import TINY, contents, lines_of
 
 GUESSING = "small_worlds:Guessing"
 QUIET = {"tensorboard": False, "eval_episodes": 2, "eval_max_steps": 30, "preset": "none"}
@@ -15,4 +15,4 @@ TWO_CLOCKS = [{"env": "CartPole-v1", "name": "pole", "steps": 120}, {"env": "Acr
 
 
 def outcome(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("*.safetensors")}, lines_of(folder)
+    return {path.name: contents(path) for path in folder.glob("*.safetensors")}, lines_of(folder)

@@ -4,8 +4,10 @@ import dataclasses
 import json
 
 import pytest
+import safetensors
 
 import zoo_core
+from zoo_core.api import Observer
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 
@@ -56,8 +58,16 @@ def lines_of(folder):
     return [{tag: value for tag, value in line.items() if not tag.startswith("time/")} for line in lines]
 
 
+def contents(policy):
+    """Every tensor of a policy file, bit for bit, and all its metadata but the run's identity."""
+    with safetensors.safe_open(policy, "numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        description = json.loads(file.metadata()["zoo"]) | {"run": None}
+    return {name: (array.dtype, array.shape, array.tobytes()) for name, array in tensors.items()}, description
+
+
 def outcome(folder):
-    return (folder / "policy.safetensors").read_bytes(), lines_of(folder)
+    return contents(folder / "policy.safetensors"), lines_of(folder)
 
 
 def rewind(folder):
@@ -69,3 +79,32 @@ def rewind(folder):
     step, metrics = int(first.stem.removeprefix("step-")), folder / "metrics.jsonl"
     lines = metrics.read_text().splitlines(keepends=True)
     metrics.write_text("".join(line for line in lines if json.loads(line)["step"] <= step))
+
+
+def tiny_run(out, algorithm="pg", **changes):
+    """Six steps of `pg`, each with a log line and a checkpoint."""
+    settings = {
+        "env": "small_envs:Drift",
+        "env_args": {"continuous": algorithm in ("sac", "pg")},
+        "config": TINY[algorithm],
+        "steps": 96,
+        "workers": 1,
+        "eval_every": 0,
+        "checkpoint_every": 16,
+        "tensorboard": False,
+        "accel": False,
+    }
+    return zoo_core.train(algorithm, out=out, **settings | changes)
+
+
+class At(Observer):
+    """Does something at the start, or at given steps before their checkpoints are written."""
+
+    def __init__(self, actions):
+        self.actions = actions
+
+    def start(self, run):
+        self.actions.get("start", lambda: None)()
+
+    def record(self, step, metrics):
+        self.actions.get(step, lambda: None)()

@@ -1,3 +1,6 @@
+from collections.abc import Mapping
+from typing import ClassVar
+
 from pydantic import Field, model_validator
 
 from zoo_core.api import ParallelWork
@@ -7,6 +10,8 @@ from zoo_core.nets import OptimizerConfig
 
 
 class SACConfig(OptimizerConfig, OffPolicyConfig):
+    initial_weights: ClassVar[Mapping[str, str]] = {"temperature": "actor.log_temperature"}
+
     learning_rate: float = Field(1e-3, gt=0, description="Step size for the actor, critics and temperature.")
     learning_rate_schedule: Schedule = "constant"
     tau: float = Field(0.005, gt=0, le=1, description="How far each update moves the target critics.")

@@ -147,7 +147,7 @@ def test_an_encoder_gets_raw_parts_by_name_in_their_own_shape_and_dtype(tmp_path
 def test_an_encoder_that_wants_the_shape_is_told_how_to_get_it(tmp_path):
     config = TINY["pg"] | {"encoder": nn.Sequential(nn.Conv1d(5, 8, 3), nn.Flatten())}
     env = showing(Box(-1, 1, (5, 12)))
-    with pytest.raises(InputError, match=r"tensor \[2, 60\].*flattened and normalised; with --set read_as=raw"):
+    with pytest.raises(InputError, match=r"tensor \[2, 60\].*flattened and normalised; with `config=."):
         zoo_core.train("ppo", env, out=tmp_path, steps=32, config=config, **QUIET)
     assert zoo_core.train("ppo", env, out=tmp_path, steps=32, config=config | {"read_as": "raw"}, **QUIET).updates
 

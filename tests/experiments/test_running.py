@@ -69,7 +69,7 @@ def test_any_run_can_be_repeated_alone_from_its_record(tmp_path, spec):
     run_experiment(run / "run.json", out=tmp_path / "again")
     assert list(results(tmp_path / "again").values()) == list(results(run).values())
     (run / "DOWNLOADED").touch()
-    with pytest.raises(InputError, match="--trust-code"):
+    with pytest.raises(InputError, match="trust_code=True"):
         run_experiment(run / "run.json", out=tmp_path / "untrusted")
 
 

@@ -72,7 +72,7 @@ def imported(run):
 def test_a_policy_file_imports_nothing_until_it_is_trusted(run, piece, source):
     file = name_in(run, piece, source)
     for location in (file, run.as_uri(), file.as_uri()):
-        with pytest.raises(InputError, match="--trust-code"):
+        with pytest.raises(InputError, match="trust_code=True"):
             zoo_core.evaluate(location)
     assert not imported(run)
     assert len(zoo_core.evaluate(file, episodes=1, trust_code=True).returns) == 1
@@ -97,7 +97,7 @@ def test_the_command_asks_for_env_and_takes_it(run):
 def test_a_run_folder_of_ones_own_is_trusted_and_a_downloaded_one_is_not(run):
     name_in(run, "encoder")
     (run / "DOWNLOADED").touch()
-    with pytest.raises(InputError, match="--trust-code"):
+    with pytest.raises(InputError, match="trust_code=True"):
         zoo_core.load_policy(run)
     assert not imported(run)
     (run / "DOWNLOADED").unlink()
@@ -109,7 +109,7 @@ def test_a_run_folder_of_ones_own_is_trusted_and_a_downloaded_one_is_not(run):
 @pytest.mark.parametrize("piece", [*IN_A_POLICY, "observer", "executor", "strategy", "tasks", "argument"])
 def test_a_downloaded_run_imports_nothing(run, piece, name):
     name_in(run, piece, "local_pieces", name)
-    with pytest.raises(InputError, match="--trust-code"):
+    with pytest.raises(InputError, match="trust_code=True"):
         zoo_core.resume(run.as_uri(), out="copy", steps=10_000)
     assert not imported(run)
     assert not (run.parent / "copy").exists()

@@ -74,7 +74,7 @@ def test_one_agent_spends_each_budget_and_acts_in_each_environment(tmp_path):
     alone, together = (zoo_core.evaluate(path) for path in (tmp_path / "policy.ppo.safetensors", tmp_path))
     assert list(alone.parts) == ["pole", "bot"]
     assert alone == together.parts["ppo"]
-    with pytest.raises(InputError, match="--env or `env`: pole, bot"):
+    with pytest.raises(InputError, match="`env`: pole, bot"):
         zoo_core.load_policy(tmp_path / "policy.ppo.safetensors")
 
 
@@ -210,7 +210,7 @@ def test_a_downloaded_run_imports_no_environment_unasked(tmp_path):
     (tmp_path / "DOWNLOADED").touch()
     with pytest.raises(InputError, match="names 'small_worlds:Guessing' as its env"):
         zoo_core.evaluate(tmp_path)
-    with pytest.raises(InputError, match="--trust-code"):
+    with pytest.raises(InputError, match="trust_code=True"):
         zoo_core.resume(tmp_path, steps=2_000)
 
 

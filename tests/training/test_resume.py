@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import zoo_core
 from small_envs import Drift
-from tiny_runs import EVERY, TINY, lines_of, outcome, rewind
+from tiny_runs import EVERY, TINY, contents, lines_of, outcome, rewind
 from zoo_core.api import InputError, Observer, RunError
 from zoo_core.registry.discovery import installed
 from zoo_core.storage.folder import RunFolder
@@ -87,7 +87,7 @@ def test_a_killed_run_resumes_byte_for_byte(algorithm, workers, tmp_path):
     zoo_core.resume(moved, observers=[])
     whole = zoo_core.train(**settings_of(algorithm), out=tmp_path / "whole").run_dir
     assert outcome(moved) == outcome(whole)
-    assert (moved / "best.safetensors").read_bytes() == (whole / "best.safetensors").read_bytes()
+    assert contents(moved / "best.safetensors") == contents(whole / "best.safetensors")
 
     events = EventAccumulator(str(moved), size_guidance={"tensors": 0}).Reload()
     steps = [event.step for event in events.Tensors("train/updates")]

@@ -40,6 +40,8 @@ class Config(BaseModel):
 
     network_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that this class adds and that shape the policy. `--init-from` takes them from the saved policy."""
+    initial_weights: ClassVar[Mapping[str, str]] = {}
+    """Fields that only say where a weight starts, with its name. If given, they win over `--init-from`."""
 
     def parallel_work(self) -> ParallelWork | None:
         """For an algorithm's config: what these settings give workers to do."""
@@ -139,6 +141,7 @@ class ActorCriticConfig(NetworkConfig):
         "normalize_observations",
         "initial_log_std",
     )
+    initial_weights: ClassVar[Mapping[str, str]] = {"initial_log_std": "actor.log_std"}
 
     recurrent: bool = Field(False, description="Put a recurrent layer after the encoder, for tasks that need it.")
     memory: Literal["lstm", "gru"] | None = Field(

@@ -6,6 +6,8 @@ import importlib
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 
+from zoo_core import cgroups
+
 
 class ZooError(Exception):
     """Shown as one message, with no traceback."""
@@ -61,10 +63,4 @@ def require_memory(needed: int, what: str, remedy: str) -> None:
 def available_memory() -> int:
     import psutil
 
-    available = int(psutil.virtual_memory().available)
-    try:
-        # A container is killed at its own limit, however much the host has free.
-        with open("/sys/fs/cgroup/memory.max") as limit:
-            return min(available, int(limit.read()))
-    except (OSError, ValueError):
-        return available
+    return int(min(psutil.virtual_memory().available, cgroups.free_memory()))

@@ -27,7 +27,8 @@ def global_state() -> dict[str, Any]:
     import numpy as np
     import torch
 
-    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    state = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    return state | {name: device.get_rng_state(index) for name, (device, index) in _accelerators().items()}
 
 
 def set_global_state(state: Mapping[str, Any]) -> None:
@@ -37,6 +38,18 @@ def set_global_state(state: Mapping[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"].clone())
+    for name, (device, index) in _accelerators().items():
+        if name in state:
+            device.set_rng_state(state[name].clone(), index)
+
+
+def _accelerators() -> dict[str, tuple[Any, int]]:
+    """Each has a generator of its own, which `torch.manual_seed` seeds too."""
+    import torch
+
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    found: dict[str, tuple[Any, int]] = {f"cuda:{index}": (torch.cuda, index) for index in gpus}
+    return found | ({"mps": (torch.mps, 0)} if torch.backends.mps.is_available() else {})
 
 
 @contextlib.contextmanager

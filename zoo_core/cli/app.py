@@ -38,7 +38,3 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     pass
-
-
-def main() -> None:
-    app(prog_name="zoo")

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from zoo_core.api import InputError, ZooError
+from zoo_core.settings.flags import on_command_line
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks, and what the fast path compiled.")]
@@ -32,7 +33,7 @@ class Output:
 def command(as_json: bool, debug: bool) -> Iterator[Output]:
     output = Output()
     try:
-        with _logging(debug), _stdout_to_stderr() if as_json else contextlib.nullcontext():
+        with on_command_line(), _logging(debug), _stdout_to_stderr() if as_json else contextlib.nullcontext():
             yield output
     except KeyboardInterrupt as stop:
         output.status = getattr(stop, "exit_status", 130)
@@ -74,7 +75,8 @@ def _unexpected(error: Exception) -> str:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a live progress bar swaps sys.stderr to print above itself.
-        print(f"{'Warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}", file=sys.stderr)
+        with contextlib.suppress(OSError):  # a terminal or a pipe that has closed must not cost the checkpoint
+            print(f"{'Warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A live bar on a terminal, and plain lines in a log."""
 
+import contextlib
 import os
 import sys
 import time
@@ -11,13 +12,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
 
-_LINE_SECONDS = 10.0
+_FIRST_LINE_SECONDS, _LINE_SECONDS = 2.0, 10.0
 
 
 class TerminalMonitor(Monitor):
     def __init__(self) -> None:
         self._first: tuple[float, int] | None = None
-        self._last_line = time.monotonic()
+        self._next_line = 0.0
         self._bar: Progress | None = None
 
     def __enter__(self) -> Self:
@@ -25,17 +26,25 @@ class TerminalMonitor(Monitor):
 
     def __exit__(self, *_: Any) -> None:
         if self._bar is not None:
-            self._bar.stop()
+            with contextlib.suppress(OSError):
+                self._bar.stop()
 
     def update(self, status: RunResult) -> None:
+        with contextlib.suppress(OSError):  # a terminal or a pipe that has closed must not cost the checkpoint
+            self._show(status)
+
+    waiting = update
+
+    def _show(self, status: RunResult) -> None:
         now = time.monotonic()
+        self._next_line = self._next_line or now + _FIRST_LINE_SECONDS
         self._first = self._first or (now, status.env_steps)
         text = self._describe(status, now - self._first[0], status.env_steps - self._first[1])
         if sys.stderr.isatty() or self._bar is not None:
             self._bar = self._bar or _start_bar(status.total_steps)
             self._bar.update(self._bar.task_ids[0], completed=status.env_steps, description=text, refresh=True)
-        elif status.ended_by or now - self._last_line >= _LINE_SECONDS:
-            self._last_line = now
+        elif status.ended_by or now >= self._next_line:
+            self._next_line = now + _LINE_SECONDS
             print(f"step {status.env_steps:,} of {status.total_steps:,}  {text}", file=sys.stderr, flush=True)
 
     def abort(self, signal_number: int) -> None:
@@ -49,7 +58,9 @@ class TerminalMonitor(Monitor):
         pieces = [
             f"{name} {value:,.{1 if abs(value) >= 10 else 2}f}" for name, value in returns.items() if value is not None
         ]
-        if steps:
+        if not steps and seconds >= 1:
+            pieces.append(f"{timedelta(seconds=round(seconds))} into the first step")
+        elif steps:
             left = max(0, status.total_steps - status.env_steps) * seconds / steps
             pieces.append(f"{status.env_steps / status.train_seconds:,.0f} steps/s")
             pieces += [] if status.ended_by else [f"{timedelta(seconds=round(left))} left"]

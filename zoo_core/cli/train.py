@@ -59,6 +59,7 @@ def train(
     stop_at_return: Annotated[Text, _option("stop_at_return", "R")] = None,
     max_time: Annotated[Text, _option("max_time", "T")] = None,
     init_from: Annotated[Text, _option("init_from", "FILE")] = None,
+    init_except: Annotated[Text, _option("init_except", "A*,B")] = None,
     log_info: Annotated[Texts, _option("log_info", "KEY")] = None,
     observers: Annotated[Texts, _option("observers", "NAME", "--observer")] = None,
     render: Annotated[bool, _option("render", "")] = False,

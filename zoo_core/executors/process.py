@@ -142,6 +142,9 @@ class _ProcessPool(Pool):
             answer, _ = process.channel.receive()
         except OSError:
             raise WorkerLost(process.exit_reason()) from None
+        except BaseException:
+            process.channel.socket.shutdown(socket.SHUT_RDWR)  # the rest of the message would be read as a new one
+            raise
         return pickle.loads(answer)
 
     def _stop(self, index: int) -> None:

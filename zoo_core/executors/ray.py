@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import pickle
 import sys
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from zoo_core.api import Published
+from zoo_core.api import InputError, Published
 from zoo_core.api.errors import import_extra
 from zoo_core.executors.arrays import ArrayHandle
 from zoo_core.executors.host import WORKER_ENVIRONMENT, Host
@@ -19,6 +20,8 @@ from zoo_core.executors.ray_session import HOME_VARIABLES, session
 from zoo_core.registry.files import send_files_by_value
 
 _log = logging.getLogger("zoo")
+_SHARES = 10_000
+"""Ray counts a resource in ten-thousandths."""
 
 
 class RayExecutor(PoolExecutor):
@@ -28,12 +31,22 @@ class RayExecutor(PoolExecutor):
         super().__init__(address=address or os.environ.get("RAY_ADDRESS") or None, deadline=deadline, restarts=restarts)
         self.ray = import_extra("ray", extra="ray", purpose="The ray executor")
         self.arrays: list[tuple[ArrayHandle, Any]] = []
+        self.device = "cpu"
+        """Where the workers' networks run. Ray hides its GPUs from an actor that asks for none."""
         self._connection: contextlib.ExitStack | None = None
 
     def cores(self) -> int:
         """How many CPUs of the cluster are free."""
         self._connect()
         return int(self.ray.available_resources().get("CPU", 0))
+
+    def gpu_share(self, workers: int) -> float:
+        """What each worker asks for, so that all of them fit on the GPUs that are free."""
+        if not self.device.startswith("cuda"):
+            return 0
+        if (free := int(self.ray.available_resources().get("GPU", 0))) < 1:
+            raise InputError("The Ray cluster has no free GPU for the workers. Add one, or use --device cpu.")
+        return math.floor(_SHARES / math.ceil(workers / free)) / _SHARES
 
     def _pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
         send_files_by_value()
@@ -88,6 +101,7 @@ class _RayPool(Pool):
         self._answers: dict[int, Any] = {}
         self._arrays_sent: dict[int, int] = {}
         self._free = executor.cores()
+        self._gpu_share = executor.gpu_share(len(self))
         if len(self) > self._free:
             _log.warning(f"The Ray cluster has {self._free} free CPUs, so {len(self)} workers will share them.")
 
@@ -95,7 +109,10 @@ class _RayPool(Pool):
         # An actor that asks for a CPU waits for ever on a full cluster, as one is after losing a node.
         reserve = index < self._free and index not in self._actors
         options = self._actor_class.options(
-            num_cpus=int(reserve), scheduling_strategy="SPREAD", runtime_env={"env_vars": WORKER_ENVIRONMENT}
+            num_cpus=int(reserve),
+            num_gpus=self._gpu_share,
+            scheduling_strategy="SPREAD",
+            runtime_env={"env_vars": WORKER_ENVIRONMENT},
         )
         # The nodes of our own cluster have a private home, but an environment may look for files in the real one.
         local = self._executor.address in (None, "local")

@@ -10,13 +10,15 @@ import threading
 
 from zoo_core.executors.channel import Channel, Gate
 
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")]
+"""Those on which a run checkpoints and stops."""
 ATTACH = b"attach"
 """Starts a message that brings shared memory. No pickle starts this way."""
 
 
 def serve(descriptor: int) -> None:
     _die_with_driver()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         # A scheduler signals every process of a job, but the driver needs its workers for one last checkpoint.
         # A handler, unlike SIG_IGN, is not inherited by the programs that an environment starts.
         signal.signal(number, lambda *_: None)

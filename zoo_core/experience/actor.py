@@ -34,6 +34,8 @@ class Actor:
         self.act: Any = accel.function(policy if len(recorded) == len(self._fields) else policy.forward_with_extras)
         self._rows, self._all_rows = slice(None), env.rows
         self._steps = -1
+        self._steps_before = 0
+        self._filling: BoundSteps | int = 0
         self._noise: np.ndarray | None = None
         self.move_to(env)
 
@@ -42,6 +44,11 @@ class Actor:
         self.env = env
         self._can_bind = getattr(type(env), "fixed_arrays", False) and hasattr(self.act, "compile")
         self._unbind()
+
+    @property
+    def steps_taken(self) -> int:
+        filling = self._filling
+        return self._steps_before + (filling if isinstance(filling, int) else filling.reached)
 
     def make_room(self, steps: int) -> None:
         if steps != self._steps:
@@ -97,11 +104,15 @@ class Actor:
             if self._bound is not None and (trace := self._trace).guard.holds():
                 # Calls 2, 4, 8, ... of a trace are checked against PyTorch, so those steps are taken in Python.
                 unchecked = (1 << trace.calls.bit_length()) - 1 - trace.calls
+                self._filling = self._bound
                 step = self._bound.run(start, min(steps, start + unchecked), rollout.episodes, until_idle)
                 trace.calls += step - start
             if step == start:
+                self._filling = step
                 self._step_in_python(rollout, step)
                 step += 1
+        self._filling = 0
+        self._steps_before += step
         return step
 
     def _step_in_python(self, rollout: Rollout, t: int) -> None:

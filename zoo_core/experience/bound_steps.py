@@ -80,6 +80,10 @@ class BoundSteps:
         self._run_steps = env.run_steps if isinstance(env, StepsItself) and not policy.calls_python else None
         self._plain = PlainSteps.of(env, policy.actions, self._act, self._record)
 
+    @property
+    def reached(self) -> int:
+        return self._step[0]
+
     def run(self, start: int, stop: int, episodes: list[Episode], until_idle: bool = False) -> int:
         """Fill the rollout's steps from `start` towards `stop`, adding to `episodes`; gives the step that it reached.
 

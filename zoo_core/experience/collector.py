@@ -31,6 +31,11 @@ class LocalCollector(Stateful, EnvAccess):
         actor.make_room(steps)  # first, as it refuses a rollout that is too large
         return actor.collect(steps, self.policy.draw_noise(self.rng, steps, self.rows))
 
+    @property
+    def env_steps(self) -> int:
+        """Of all its rollouts, the one in progress included. Another thread may read it."""
+        return self._actor.steps_taken * self.env.copies
+
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
         return self.env.dispatch(request)
 

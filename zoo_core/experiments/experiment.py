@@ -14,14 +14,16 @@ from zoo_core.api.errors import import_extra
 from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import find_runs
 from zoo_core.experiments.analysis.trials import Trial, sort_into_trials
-from zoo_core.experiments.naming import differences
 from zoo_core.experiments.planning import PlannedTrial, Planner, Skip
 from zoo_core.experiments.progress import Progress
 from zoo_core.experiments.reporting import ReportResult, require_extra, write_report
 from zoo_core.experiments.runner import Failure, Runner
 from zoo_core.experiments.spec import Spec, load_spec
+from zoo_core.settings.changes import differences
+from zoo_core.settings.flags import in_python_terms
 from zoo_core.storage.files import FORMAT_VERSION, PARTIAL_SUFFIX, check_format
 from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.moves import relocated
 
 _log = logging.getLogger("zoo")
 _MOST_DIFFERENCES = 5
@@ -43,6 +45,7 @@ class ExperimentResult:
         return [row for row in (self.report.data["baseline"] if self.report else ()) if row["regressed"]]
 
 
+@in_python_terms
 def run_experiment(
     spec: str | Path | Mapping[str, Any],
     *,
@@ -74,18 +77,21 @@ def run_spec(
     earlier = [] if baseline is None else _read_baseline(Path(baseline).expanduser(), root, trials)
     total = searcher.total_runs if searcher else len(trials) * len(spec.seeds)
     cores = max(max(trial.resolved["workers"], trial.resolved["threads"]) for trial in trials)
-    runner = Runner(root, spec.parallel, total, cores)
+    folder = RunFolder(root)
+    device = max(trial.settings.device for trial in trials)  # "cuda" wherever one trial has it
+    runner = Runner(folder, spec.parallel, total, cores, device)
     record = {
         "format": FORMAT_VERSION,
         "name": spec.outline.name,
         "summary": spec.outline.summary,
         "command": command,
+        "folder": str(root.resolve()),
         "spec": spec.document,
         "skipped": [asdict(skip) for skip in skipped],
         "trials": {f"{trial.name} on {trial.task}": trial.resolved for trial in trials},
     }
     _make_folder(root)
-    with RunFolder(root).locked():
+    with folder.locked():
         _check_unchanged(root, record, spec.origin)
         layout.write_json(root / layout.EXPERIMENT, record)
         for skip in skipped:
@@ -95,15 +101,21 @@ def run_spec(
                 preset = searcher.run(runner)
             else:
                 runner.run_trials(trials)
-        return ExperimentResult(root, runner.failures, skipped, _report(root, earlier), preset)
+        return ExperimentResult(root, runner.failures, skipped, _report(runner.root, earlier), preset)
+
+
+def _read_record(root: Path) -> dict[str, Any]:
+    """With the paths of its project's files as they are now. Empty for a new experiment."""
+    if not (saved := layout.read_json(root / layout.EXPERIMENT) if root.is_dir() else {}):
+        return {}
+    check_format(saved.get("format"), root / layout.EXPERIMENT)
+    return relocated(saved, [saved["folder"]] if "folder" in saved else [], root)
 
 
 def _saved_trials(root: Path, spec: Spec) -> Mapping[str, Any]:
     """Those of an experiment that this very spec began."""
-    saved = layout.read_json(root / layout.EXPERIMENT) if root.is_dir() else None
-    if not saved:
+    if not (saved := _read_record(root)):
         return {}
-    check_format(saved.get("format"), root / layout.EXPERIMENT)
     return {} if differences(saved["spec"] | _WORDING, {**spec.document, **_WORDING}) else saved["trials"]
 
 
@@ -119,9 +131,8 @@ def _make_folder(root: Path) -> None:
 
 def _check_unchanged(root: Path, record: Mapping[str, Any], origin: str) -> None:
     """Presets and defaults count too: a folder never mixes runs of different settings."""
-    if not (saved := layout.read_json(root / layout.EXPERIMENT)):
+    if not (saved := _read_record(root)):
         return
-    check_format(saved.get("format"), root / layout.EXPERIMENT)
     changed = differences(saved["spec"] | _WORDING, {**record["spec"], **_WORDING})
     if not changed:
         common = sorted(saved["trials"].keys() & record["trials"].keys())

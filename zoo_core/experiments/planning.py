@@ -127,6 +127,8 @@ def _as_saved(settings: RunSettings, saved: Mapping[str, Any]) -> RunSettings:
     else:
         keys = {"read_as"}
     config = {key: value for key, value in saved["config"].items() if key in keys}
+    if settings.init_from and settings.init_except is None:
+        settings = settings.replace(init_except=tuple(saved.get("init_except") or ()))
     return as_begun(settings.replace(config=config | settings.config))
 
 

@@ -2,27 +2,31 @@
 
 import functools
 import logging
-import signal
-import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from zoo_core.api import Executor, InputError, Workers
+from zoo_core.api import Executor, InputError, RunError, Workers
+from zoo_core.executors.ray import RayExecutor
 from zoo_core.experiments import layout
 from zoo_core.experiments.planning import PlannedTrial
 from zoo_core.experiments.progress import Progress
 from zoo_core.experiments.spec import Parallel
 from zoo_core.experiments.worker import ATTEMPTS, Job, Outcome, Worker
 from zoo_core.registry import references
+from zoo_core.storage.files import PARTIAL_SUFFIX
+from zoo_core.storage.folder import RunFolder
 from zoo_core.training.planning.worker_count import usable_cores
-from zoo_core.training.signals import Interrupted
+from zoo_core.training.signals import Interrupted, interrupt, stop_requests
 
 _log = logging.getLogger("zoo")
+PATIENCE_SECONDS = 10.0
+"""How long a stopped experiment waits for a run that is not writing anything."""
 
 
 @dataclass(frozen=True)
@@ -32,27 +36,48 @@ class Failure:
 
 
 class Runner(ExitStack):
-    def __init__(self, root: Path, parallel: Parallel, total: int, cores_a_run: int) -> None:
+    def __init__(self, folder: RunFolder, parallel: Parallel, total: int, cores_a_run: int, device: str) -> None:
         super().__init__()
-        self.root = root
+        self._folder = folder
+        self._busy: dict[int, Job] = {}
         self.failures: list[Failure] = []
         name = parallel.executor or ("ray" if parallel.address else "process" if total > 1 else "inline")
         kind = references.find_target("executor", name)
         if not (isinstance(kind, type) and issubclass(kind, Executor)):
             raise InputError(f"{name!r} is not an executor class. Subclass zoo_core.api.Executor.")
         self._executor = kind(address=parallel.address, restarts=ATTEMPTS * total)
+        if isinstance(self._executor, RayExecutor):
+            self._executor.device = device
         self._slots, self._cores_a_run = 1 if name == "inline" else parallel.runs, cores_a_run
         self.progress = Progress(total)
 
     def __enter__(self) -> Self:
-        stop = self.root / layout.STOP
+        stop = self._folder.own().path / layout.STOP
         stop.unlink(missing_ok=True)
+        self.enter_context(stop_requests(interrupt, first=interrupt))
         self.callback(stop.unlink, missing_ok=True)
-        self.callback(self._executor.close)  # which gives busy workers a few seconds to write their checkpoints
-        self.push(lambda kind, *_: stop.touch() if kind else None)
-        if threading.current_thread() is threading.main_thread():
-            self.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt) or signal.SIG_DFL)
+        self.callback(self._executor.close)
+        self.push(lambda kind, *_: self._stop_runs(stop) if kind else None)
         return self
+
+    @property
+    def root(self) -> Path:
+        """Workers know the folder by its name, so the experiment cannot follow it to another."""
+        self._folder.own()
+        if (place := self._folder.location()) != self._folder.path:
+            raise RunError(f"{self._folder.path} was renamed while its runs trained. Carry on with --out {place}.")
+        return place
+
+    def _stop_runs(self, stop: Path) -> None:
+        """Ask the runs in progress to checkpoint, and wait for as long as any of them is writing."""
+        with suppress(OSError):
+            stop.touch()
+        runs = [RunFolder(stop.parent / job.folder) for job in self._busy.values()]
+        limit = time.monotonic() + PATIENCE_SECONDS
+        while (runs := [run for run in runs if run.is_in_use()]) and time.monotonic() < limit:
+            if any(any(run.path.rglob(f"*{PARTIAL_SUFFIX}")) for run in runs):
+                limit = time.monotonic() + PATIENCE_SECONDS
+            time.sleep(0.05)
 
     def jobs(self, trial: PlannedTrial) -> list[Job]:
         """The trial's runs. From here on, reports know its folder by name."""
@@ -68,7 +93,7 @@ class Runner(ExitStack):
     def run(self, jobs: Iterable[Job], follow: Callable[[Job], Iterable[Job]] = lambda _: ()) -> None:
         """Train those that are not complete. `follow` gives further jobs once one has ended."""
         queue: deque[Job] = deque()
-        busy: dict[int, Job] = {}
+        busy = self._busy
 
         def add(more: Iterable[Job]) -> None:
             for job in more:
@@ -121,7 +146,3 @@ class Runner(ExitStack):
         error_file.unlink(missing_ok=True)
         ending = "done" if outcome.final_return is None else f"return {outcome.final_return:,.2f}"
         _log.info(f"[{self.progress}] {job}: {'pruned' if outcome.pruned else ending}")
-
-
-def _interrupt(number: int, _frame: Any) -> None:
-    raise Interrupted(number)

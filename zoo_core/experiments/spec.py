@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -21,9 +22,10 @@ from zoo_core.settings.roster import RANDOM, Roster
 from zoo_core.settings.run import RunSettings, gather_roster, plain
 from zoo_core.settings.urls import Url, is_url
 from zoo_core.storage.files import check_format
-from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.folder import RunFolder, settings_in
 from zoo_core.storage.trust import check_saved
 
+_log = logging.getLogger("zoo")
 MAX_RUNS = 10_000
 TABLES = ("config", "env_args", "eval_env_args")
 
@@ -139,7 +141,10 @@ def _read(path: Path, trust_code: bool) -> dict[str, Any]:
     document = read_document(path)
     if "format" in document:  # a run.json, whose preset is already merged in and whose mirror is taken
         check_format(document["format"], path)
-        document = {key: value for key, value in document.items() if key in RunSettings.model_fields}
+        record = RunFolder(path.parent).read_record() if path == RunFolder(path.parent).record else document
+        if any("config." in change["key"] for change in record.get("changes", ())):
+            _log.warning(f"The run of {path} changed its settings on the way. This one has the last from the start.")
+        document = settings_in(record)
         check_saved(document, path, trust_code or not RunFolder(path.parent).downloaded.exists())
         document |= {"preset": "none", "upload": None, "name": f"{path.resolve().parent.name}-again"}
     return {"name": path.stem, **_beside(document, path.parent)}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import gymnasium
 
-from zoo_core.api import InputError, ZooError
+from zoo_core.api import ZooError
 from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import read_evaluations
 from zoo_core.experiments.naming import folder_name
@@ -68,28 +68,31 @@ class Outcome:
 
 
 class _Pruned(Exception):
-    pass
+    """Its argument is where the run's folder is now."""
 
 
 class _JobMonitor(Monitor):
     def __init__(self, job: Job, root: Path) -> None:
-        self._job, self._stop, self._folder = job, root / layout.STOP, RunFolder(root / job.folder)
+        self._job, self._stop = job, root / layout.STOP
         self._evaluations = 0
         self._stopping = False
 
     def update(self, status: RunResult) -> None:
         if status.ended_by is not None:
             return
-        if not self._stopping and self._stop.exists():
-            self._stopping = True
-            signal.raise_signal(signal.SIGTERM)
+        self.waiting(status)
         if (
             self._job.is_hopeless
             and (due := status.env_steps // self._job.trial.resolved["eval_every"]) > self._evaluations
         ):
             self._evaluations = due
-            if self._job.is_hopeless(read_evaluations(self._folder.metrics)[1].tolist()):
-                raise _Pruned
+            if self._job.is_hopeless(read_evaluations(RunFolder(status.run_dir).metrics)[1].tolist()):
+                raise _Pruned(status.run_dir)
+
+    def waiting(self, status: RunResult) -> None:
+        if not self._stopping and self._stop.exists():
+            self._stopping = True
+            signal.raise_signal(signal.SIGTERM)
 
     def abort(self, signal_number: int) -> None:
         if not self._stop.exists():  # a scheduler's signal and the driver's request are one request, not two
@@ -142,9 +145,9 @@ def _train(job: Job, root: Path) -> Outcome:
             result = resume_run(folder.path, again, True, _JobMonitor(job, root))
         else:
             result = start_run(settings, folder.path, _JobMonitor(job, root))
-        outcome = Outcome(final_return=result.eval_return)
-    except _Pruned:
-        outcome = Outcome(pruned=True)
+        outcome, folder = Outcome(final_return=result.eval_return), RunFolder(result.run_dir)
+    except _Pruned as pruned:
+        outcome, folder = Outcome(pruned=True), RunFolder(pruned.args[0])
     except Interrupted as stop:
         return Outcome(signal=stop.exit_status - 128)
     except (Exception, SystemExit) as error:
@@ -158,7 +161,5 @@ def _train(job: Job, root: Path) -> Outcome:
 def _wait_for_lock(folder: RunFolder) -> None:
     """The workers of a killed experiment outlive it by a moment."""
     limit = time.monotonic() + _LOCK_SECONDS
-    while folder.path.exists() and time.monotonic() < limit:
-        with contextlib.suppress(InputError), folder.locked():
-            return
+    while folder.is_in_use() and time.monotonic() < limit:
         time.sleep(0.05)

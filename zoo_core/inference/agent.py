@@ -16,6 +16,7 @@ from zoo_core.envs.wrappers import MASK, prepare
 from zoo_core.inference.inputs import Inputs, encode_actions, encode_inputs
 from zoo_core.inference.saved_policy import SavedPolicy, open_policy
 from zoo_core.preprocessors.basic import RewardClip, RewardScale
+from zoo_core.settings.flags import in_python_terms
 from zoo_core.storage.outputs import output_file
 from zoo_core.storage.policy_file import policy_bytes
 
@@ -174,6 +175,7 @@ class _ResetAgent(gymnasium.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
 
+@in_python_terms
 def load_policy(path: str | Path, *, env: Any = None, trust_code: bool = False, **pieces: Any) -> Agent:
     """Open a policy file or a run's folder, here or at a URL.
 

@@ -19,6 +19,7 @@ from zoo_core.inference.render.window import open_window, window_mode
 from zoo_core.inference.saved_league import is_league, open_bodies
 from zoo_core.inference.saved_policy import SavedPolicy, open_policy
 from zoo_core.inference.trajectories import Recorder
+from zoo_core.settings.flags import in_python_terms
 from zoo_core.settings.urls import is_url
 from zoo_core.storage.folder import RunFolder
 
@@ -26,6 +27,7 @@ _EPISODES = 20
 _WATCHED_EPISODES = 3
 
 
+@in_python_terms
 def evaluate(
     path: str | Path,
     env: Any = None,

@@ -1,6 +1,6 @@
 """Running statistics of observations, kept as buffers so that they travel with the policy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -59,6 +59,11 @@ class Normalizer(nn.Module):
         self.register_buffer("statistics", torch.zeros(3, len(self._flags), dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(len(self._flags)))
         self.register_buffer("scale", torch.ones(len(self._flags)))
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        """`to(device)` leaves the statistics on the CPU: only NumPy reads them, and MPS has no float64."""
+        statistics = self.statistics
+        return super()._apply(lambda tensor: tensor if tensor is statistics else fn(tensor), recurse)
 
     def forward(self, observations: Tensor | dict[str, Tensor]) -> Tensor | dict[str, Tensor]:
         if not self.enabled:

@@ -40,7 +40,8 @@ class Torso(nn.Module):
         target = references.find_target("encoder", config.encoder)
         self._built_in = getattr(target, "__module__", None) == encoders.__name__
         self._shown = dataclasses.replace(layout, parts=tuple(map(self._as_shown, layout.parts)))
-        self.encoder = _build(target, self._shown, config).eval()
+        self.encoder = _build(target, self._shown, config)
+        self.train()
         if tokens := {str(n): _embedding(part) for n, part in enumerate(layout.parts) if part.read_as == "tokens"}:
             self.embeddings = nn.ModuleDict(tokens)
         floats = layout.dtype == "float32" and not any(part.read_as for part in layout.parts)
@@ -60,7 +61,11 @@ class Torso(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         # Dropout or batch statistics would make the network that learns differ from the one that acted.
-        return super().train(False)
+        super().train(False)
+        for layer in self.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for one in evaluation mode
+                layer.training, layer.dropout = mode, 0.0
+        return self
 
     def _as_shown(self, part: Part) -> Part:
         """The part as the encoder gets it."""

@@ -69,3 +69,21 @@ def _change_envs(roster: dict[str, Any], changes: Mapping[str, Any]) -> None:
     if "preprocess" in changes:
         for entry in (*envs.values(), *roster["bodies"]):
             entry["preprocess"] = changes["preprocess"]
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of whatever differs, by dotted key."""
+    old, new = by_dotted_key(before), by_dotted_key(after)
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+
+
+def by_dotted_key(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A table in a list, such as an agent, goes by its name or else its position."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
+            names = [item.get("name") for item in value]
+            named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+            value = dict(zip(names if named else range(len(value)), value, strict=True))
+        flat |= by_dotted_key(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat

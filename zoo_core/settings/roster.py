@@ -24,6 +24,7 @@ class AgentEntry(Config):
     config: dict[str, Any] = Field({}, description="The algorithm's settings.")
     preset: str | None = Field(None, description="A preset's name, a file, or `none`.")
     init_from: str | None = Field(None, description="A policy file to take the first weights from.")
+    init_except: tuple[str, ...] | None = Field(None, description="Patterns of the weights that start afresh.")
     ids: tuple[str, ...] = Field((), description="Patterns of the ids that it plays in multi-agent environments.")
 
 

@@ -49,6 +49,9 @@ class RunSettings(Config):
     stop_at_return: float | None = Field(None, description="Stop once the evaluation return reaches this.")
     max_time: float | None = Field(None, gt=0, description="Stop after this long: seconds, or as in 90s, 20m, 1h30m.")
     init_from: str | None = Field(None, description="A policy file or run folder to take the first weights from.")
+    init_except: tuple[str, ...] | None = Field(
+        None, description="Patterns of the weights that start afresh all the same. Unset, those of given settings."
+    )
     log_info: tuple[str, ...] = Field((), description="`info` keys to average over the ends of episodes.")
     render: bool = Field(False, description="Show the policy in a window while it trains.")
     tensorboard: bool = Field(True, description="Write TensorBoard events.")
@@ -96,6 +99,7 @@ class RunSettings(Config):
                 config=self.config | agent.config,
                 preset=agent.preset or self.preset,
                 init_from=agent.init_from,
+                init_except=agent.init_except,
                 env=env.env,
                 env_args=self.env_args | read_arguments(env.env_args),
                 eval_env_args=self.eval_env_args | read_arguments(env.eval_env_args),

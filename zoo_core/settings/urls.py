@@ -1,5 +1,6 @@
 """Takes a store's URL apart, so that its credentials can be kept out of everything that is shown or saved."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +9,19 @@ from urllib.parse import parse_qsl, unquote
 HIDDEN = "***"
 _SCHEME = re.compile(r"\s*([A-Za-z][\w+.:-]+)://")
 S3_SCHEMES = ("s3", "s3a")
+_CONTAINER_SCHEMES = ("abfs", "abfss", "az", "wasb", "wasbs", "oci")
+"""In these, `container@account` is the place."""
 _USERINFO = re.compile(r"([^/:?@]*(:[^@]*)?(@[^/@]*)*)@")  # secret keys are often pasted with their slashes unescaped
 _HOST_AND_PORT = re.compile(r"[^/:?@]*:\d+[/?]")
 
 
 def is_url(location: object) -> bool:
     return isinstance(location, str) and _SCHEME.match(location) is not None
+
+
+def local_path(place: str, windows: bool = os.name == "nt") -> str:
+    """What follows `file://`, as a path. The slash before a drive's letter belongs to the URL."""
+    return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(place)) if windows else unquote(place)
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,14 @@ class Url:
         if not (scheme := _SCHEME.match(text)):
             return cls("file", str(Path(text).expanduser().absolute()))
         name, rest, userinfo = scheme[1].lower(), text[scheme.end() :].strip(), ""
-        if (found := _USERINFO.match(rest)) and (name in S3_SCHEMES or not _HOST_AND_PORT.match(rest)):
+        found = _USERINFO.match(rest)
+        names_container = found and name in _CONTAINER_SCHEMES and ":" not in found[1]
+        if found and not names_container and (name in S3_SCHEMES or not _HOST_AND_PORT.match(rest)):
             userinfo, rest = found[1], rest[found.end() :]
         place, _, query = rest.partition("?")
         if name == "file":
             place = place.removeprefix("localhost") if place.startswith("localhost/") else place
-            place = str(Path(unquote(place)).expanduser().absolute())
+            place = str(Path(local_path(place)).expanduser().absolute())
         return cls(name, place.rstrip("/") or place, userinfo, query)
 
     def __str__(self) -> str:

@@ -1,5 +1,7 @@
 """Checkpoints: a zip of `state.json` and raw arrays, each with a checksum. Nothing in one is pickled."""
 
+import errno
+import io
 import json
 import logging
 import math
@@ -7,7 +9,7 @@ import struct
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -29,9 +31,12 @@ class Checkpoints:
         """Oldest first."""
         return sorted(self.directory.glob("step-" + "[0-9]" * 12 + ".zip"))
 
-    def save(self, step: int, state: Mapping[str, Any], keep: int | str) -> None:
+    def path_of(self, step: int) -> Path:
+        return self.directory / f"step-{step:012d}.zip"
+
+    def save(self, step: int, state: Mapping[str, Any] | bytes, keep: int | str) -> None:
         self.directory.mkdir(exist_ok=True)
-        write_state(self.directory / f"step-{step:012d}.zip", state)
+        write_state(self.path_of(step), state)
         for old in self.paths()[:-keep] if isinstance(keep, int) else ():
             old.unlink()
 
@@ -40,7 +45,7 @@ class Checkpoints:
         damaged: list[Path] = []
         for path in reversed(self.paths()):
             try:
-                state = read_state(path)
+                state = _read_patiently(path)
             except _DAMAGE as error:
                 _log.warning(f"The checkpoint {path} is damaged ({error}). Trying the one before it.")
                 damaged.append(path)
@@ -56,10 +61,40 @@ class Checkpoints:
         return None
 
 
-def write_state(path: Path, state: Mapping[str, Any]) -> None:
+def _read_patiently(path: Path) -> dict[str, Any]:
+    """Raises one of `_DAMAGE` only if the file was read without trouble, twice, and its contents are wrong."""
+    for attempts_left in (1, 0):
+        try:
+            return read_state(path)
+        except _DAMAGE as error:
+            if attempts_left:
+                continue
+            # zipfile reports some failed reads as a bad file. EINVAL is a seek to where a damaged offset points.
+            for cause in (error, error.__context__):
+                if isinstance(cause, OSError) and cause.errno != errno.EINVAL:
+                    raise RunError(
+                        f"Could not read {path}: {cause.strerror or cause}. Nothing was changed: resume again once it "
+                        "can be read, or move it away to resume from the one before."
+                    ) from error
+            raise
+    raise AssertionError
+
+
+def write_state(path: Path, state: Mapping[str, Any] | bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(state) if isinstance(state, bytes) else _write(file, state)
+
+
+def state_as_bytes(state: Mapping[str, Any]) -> bytes:
+    """A checkpoint in memory, which further training leaves unchanged."""
+    _write(file := io.BytesIO(), state)
+    return file.getvalue()
+
+
+def _write(file: IO[bytes], state: Mapping[str, Any]) -> None:
     arrays: list[np.ndarray] = []
     document = json.dumps({"format": FORMAT_VERSION, "state": _encode(state, arrays, "state")})
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("state.json"), document)
         for index, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{index}.bin"), "w", force_zip64=True) as member:
@@ -70,12 +105,14 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
                     member.write(np.ascontiguousarray(rows[start : start + count]).reshape(-1).view(np.uint8).data)
 
 
-def check_state(state: Mapping[str, Any]) -> None:
-    """Refuse now what would fail at the first checkpoint."""
+def check_state(state: Mapping[str, Any]) -> int:
+    """Refuse now what would fail at the first checkpoint. Gives the bytes of its arrays."""
+    arrays: list[np.ndarray] = []
     try:
-        _encode(state, [], "state")
+        _encode(state, arrays, "state")
     except RunError as error:
         raise InputError(str(error)) from error
+    return sum(array.nbytes for array in arrays)
 
 
 def read_state(path: Path) -> dict[str, Any]:

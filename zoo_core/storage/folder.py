@@ -5,22 +5,25 @@ import itertools
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from zoo_core.api import InputError
+from zoo_core.api import InputError, RunError
 from zoo_core.settings.run import RunSettings
 from zoo_core.settings.urls import is_url
-from zoo_core.storage.files import FORMAT_VERSION, PARTIAL_SUFFIX, atomic_write, check_format
-from zoo_core.storage.machine import hardware, versions
+from zoo_core.storage.files import PARTIAL_SUFFIX, atomic_write, check_format
+from zoo_core.storage.lock import LOCK_FILES, FolderLock
+from zoo_core.storage.moves import relocated
 
-_LOCK = ".lock"
+
+class FolderLostError(RunError):
+    """The folder that a run claimed is gone, or now holds something else."""
 
 
 class RunFolder:
+    """Its paths go by name, which may pass to another folder. So a run writes only through `own()`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record = path / "run.json"
@@ -30,7 +33,12 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.downloaded = path / "DOWNLOADED"
         """Marks a run that came from elsewhere, whose local code is not trusted."""
+        self.identity: str | None = None
+        """Of the record that was last read or written. A run that began in format 1 has none."""
+        self._has_record = self._discarded = False
         self._made: list[Path] = []
+        self._places: list[str] = []
+        self._lock: FolderLock | None = None
 
     @property
     def is_own(self) -> bool:
@@ -43,6 +51,10 @@ class RunFolder:
 
     def best_of(self, agent: str) -> Path:
         return self.path / f"best.{agent}.safetensors" if agent else self.best
+
+    def initial_of(self, agent: str) -> Path:
+        """The run's copy of the saved policy that an agent started from."""
+        return self.path / (f"initial.{agent}.safetensors" if agent else "initial.safetensors")
 
     def policies(self) -> list[Path]:
         return sorted(self.path.glob("policy*.safetensors"))
@@ -67,17 +79,13 @@ class RunFolder:
     def require_empty(self) -> None:
         if self.record.exists():
             raise InputError(f"{self.path} already holds a run. Choose another --out, or carry on with `zoo resume`.")
-        if any(entry.name != _LOCK and entry.suffix != PARTIAL_SUFFIX for entry in self.path.iterdir()):
+        if any(entry.name not in LOCK_FILES and entry.suffix != PARTIAL_SUFFIX for entry in self.path.iterdir()):
             raise InputError(f"{self.path} is not empty. Choose a new or empty folder for --out.")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, however it ends."""
-        lock = filelock.FileLock(self.path / _LOCK)
         try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another process is using {self.path}. Wait for it to end, or stop it.") from None
+            self._lock = lock = FolderLock(self.path)
         except OSError as error:
             raise self._unwritable(error) from error
         try:
@@ -85,35 +93,98 @@ class RunFolder:
                 partial.unlink()
             yield
         finally:
+            in_place, self._lock = lock.location() == self.path, None
             lock.release()
+            if self._discarded and in_place:  # only now, since Windows does not delete a lock that is held
+                with contextlib.suppress(OSError):
+                    (self.path / LOCK_FILES[0]).unlink(missing_ok=True)
+                    for made in self._made:
+                        made.rmdir()
 
-    def write_record(self, settings: dict[str, Any]) -> dict[str, Any]:
-        machine = {"versions": versions(), "hardware": hardware(settings["device"])}
-        record = {"format": FORMAT_VERSION, **settings, **machine}
+    def is_in_use(self) -> bool:
         try:
-            with atomic_write(self.record) as file:
+            if self.path.exists():
+                FolderLock(self.path).release()
+        except InputError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def own(self) -> "RunFolder":
+        """The folder that was locked, wherever it is now, having checked that it still holds this run."""
+        lock = self._lock
+        folder = RunFolder(lock.anchor if lock else self.path)
+        try:
+            intact = lock is None or lock.location() is not None
+            if intact and self._has_record:
+                intact = json.loads(folder.record.read_bytes()).get("id") == self.identity
+        except (FileNotFoundError, NotADirectoryError, ValueError, AttributeError):
+            intact = False
+        if not intact:
+            raise FolderLostError(
+                f"{self.path} was removed or replaced while the run was training, so the run has stopped. If you have "
+                "its files elsewhere, carry on there with `zoo resume`."
+            )
+        folder.identity = self.identity
+        return folder
+
+    def renew_lock(self) -> None:
+        if self._lock is not None:
+            try:
+                self._lock.renew()
+            except InputError as error:
+                raise FolderLostError(f"The lock of {self.path} was deleted, and another process took it.") from error
+
+    def location(self) -> Path:
+        """Its path, which a locked folder keeps track of."""
+        return (self._lock and self._lock.location()) or self.path
+
+    def require_own(self, identity: Any, file: Path) -> None:
+        """Refuse a file of the folder that carries another identity than the record."""
+        if identity != self.identity:
+            raise InputError(f"{file} belongs to another run than {self.record} does. Move it out of that folder.")
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        try:
+            with atomic_write(self.own().record) as file:
                 file.write(json.dumps(record, indent=2).encode() + b"\n")
         except OSError as error:
             raise self._unwritable(error) from error
-        return record
+        self.identity, self._has_record = record.get("id"), True
 
-    def read_settings(self) -> dict[str, Any]:
+    def read_record(self) -> dict[str, Any]:
+        """With the paths of its project's files as they are now."""
         try:
             record = dict(json.loads(self.record.read_bytes()))
-        except OSError as error:
+            check_format(record.get("format"), self.record)
+            # The past stays as it was written.
+            past = {key: record[key] for key in ("folder", "started_from", "changes") if key in record}
+            moves = [change["from"] for change in record.get("changes", ()) if change["key"] == "folder"]
+        except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(f"{self.path} is not a run: it has no run.json. Give a run's own folder.") from error
-        except (ValueError, TypeError) as error:
+        except OSError as error:
+            raise InputError(f"Could not read {self.record}: {error.strerror}. Try again once it can be.") from error
+        except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self.record} is damaged ({error}). Restore it from a copy.") from error
-        check_format(record.get("format"), self.record)
-        return {key: value for key, value in record.items() if key in RunSettings.model_fields}
+        self.identity, self._has_record = record.get("id"), True
+        self._places = [place for place in (record.get("folder"), *reversed(moves)) if isinstance(place, str)]
+        return self.relocated(record) | past
+
+    def relocated(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """Something that this run saved, with its paths as they are now. The record must have been read."""
+        return relocated(saved, self._places, self.path)
+
+    def read_settings(self) -> dict[str, Any]:
+        return settings_in(self.read_record())
 
     def discard(self) -> None:
-        """Undo `claim`, for a run that never took a step."""
-        for entry in self.path.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        for made in self._made:
-            with contextlib.suppress(OSError):
-                made.rmdir()
+        """Undo `claim`, for a locked run that never took a step."""
+        with contextlib.suppress(FolderLostError, OSError):
+            for entry in self.own().path.iterdir():
+                if entry.name not in LOCK_FILES:
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            self._discarded = True
 
     def _make(self, exist_ok: bool) -> bool:
         try:
@@ -128,3 +199,7 @@ class RunFolder:
 
     def _unwritable(self, error: OSError) -> InputError:
         return InputError(f"Cannot write to {self.path}: {error.strerror}. Choose a folder that you can write to.")
+
+
+def settings_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key in RunSettings.model_fields}

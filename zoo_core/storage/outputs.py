@@ -1,10 +1,11 @@
 """A file that the user named: refused before the work if it cannot be written, and absent unless the work succeeds."""
 
 import contextlib
+import errno
 from collections.abc import Iterator
 from pathlib import Path
 
-from zoo_core.api import InputError
+from zoo_core.api import InputError, RunError
 from zoo_core.storage.files import PARTIAL_SUFFIX
 
 
@@ -23,8 +24,13 @@ def output_file(name: str | Path) -> Iterator[Path]:
             partial.write_bytes(b"")
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}. Choose a place that you can write to.") from error
-        yield partial
-        partial.replace(path)
+        try:
+            yield partial
+            partial.replace(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise RunError(f"Could not write {path}: {error.strerror}. Make room, or choose another place.") from error
     except BaseException:
         with contextlib.suppress(OSError):
             partial.unlink(missing_ok=True)

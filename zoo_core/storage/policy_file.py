@@ -48,14 +48,12 @@ class PolicyFile:
         short = references.short_name
         found = [name for name in envs if name == env] or [n for n in envs if short(envs[n]["env"]) == short(env)]
         if len(found) != 1:
-            raise InputError(
-                f"{self.path} is for several environments. Choose one with --env or `env`: {', '.join(envs)}."
-            )
+            raise InputError(f"{self.path} is for several environments. Choose one with --env: {', '.join(envs)}.")
         return replace(self, description={**self.description, **envs[found[0]], "envs": {}})
 
 
-def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], steps: int) -> None:
-    """`bodies` has a plan for each environment that the policy is for."""
+def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], steps: int, run: str | None) -> None:
+    """`bodies` has a plan for each environment that the policy is for, and `run` is its run's identity."""
     plan = next(iter(bodies.values()))
     description = {
         "format": FORMAT_VERSION,
@@ -65,6 +63,7 @@ def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], step
         "max_steps": plan.settings.eval_max_steps,
         "log_info": plan.settings.log_info,
         "steps": steps,
+        "run": run,
     }
     if len(bodies) > 1:
         description["envs"] = {name: _describe_env(own) for name, own in bodies.items()}
@@ -96,7 +95,7 @@ def _describe_env(plan: BodyPlan) -> dict[str, Any]:
 def read_policy(location: str | Path) -> PolicyFile:
     """Open a policy file, or a run folder's final policy (its best, while there is no final one)."""
     path, trusted = Path(location).expanduser(), False
-    if path.is_dir():
+    if whole_run := path.is_dir():
         folder = RunFolder(path)
         if (several := folder.policies()) and not folder.policy.exists():
             names = ", ".join(file.name for file in several)
@@ -118,4 +117,16 @@ def read_policy(location: str | Path) -> PolicyFile:
     views = [description, *(description | own for own in envs.values())]
     if missing := {key for key, kind in _FIELDS.items() for view in views if not isinstance(view.get(key), kind)}:
         raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}. Get a fresh copy.")
-    return PolicyFile(path, description, weights, trusted)
+    return PolicyFile(path, _within_its_run(description, path, whole_run), weights, trusted)
+
+
+def _within_its_run(description: dict[str, Any], path: Path, whole_run: bool) -> dict[str, Any]:
+    """The record beside a policy says where its project has moved, and whether the policy is that run's at all."""
+    folder = RunFolder(path.parent)
+    try:
+        folder.read_record()
+    except InputError:
+        return description
+    if whole_run:
+        folder.require_own(description.get("run"), path)
+    return folder.relocated(description) if description.get("run") == folder.identity else description

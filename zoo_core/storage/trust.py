@@ -1,5 +1,6 @@
 """Saved files never cause code to be imported by surprise."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -24,6 +25,9 @@ def check_saved(saved: Mapping[str, Any], source: object, trusted: bool) -> None
                 f"plugin's, install that; code that a file names is never imported unasked. {remedy}, or add "
                 "--trust-code."
             )
+        file = reference.rpartition(":")[0]
+        if key == "env" and references.is_file_reference(reference) and not os.path.exists(file):
+            raise InputError(f"{source} was made with {file}, which is not there any more. {remedy}.")
 
 
 def _local_pieces(saved: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

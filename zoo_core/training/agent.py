@@ -15,7 +15,7 @@ from zoo_core.inference.players import SelfPlay
 from zoo_core.registry import references
 from zoo_core.settings.plan import STEPS_AN_EPISODE, BodyPlan
 from zoo_core.storage.folder import RunFolder
-from zoo_core.storage.policy_file import read_policy, save_policy
+from zoo_core.storage.policy_file import save_policy
 from zoo_core.training.allocator import keep_freed_memory
 from zoo_core.training.context import RunContext
 from zoo_core.training.monitoring.metrics import MetricAverages
@@ -30,7 +30,7 @@ class LearningAgent:
         clocks: Mapping[str, Clock],
         opponents: Sequence[Policy],
         closing: contextlib.ExitStack,
-        fresh: bool,
+        weights: Mapping[str, Any] | None,
     ) -> None:
         """`bodies` and `clocks` are by environment. With no clocks, the budget is in the steps that it reports."""
         self.name, self.bodies, self.clocks, self.opponents = name, bodies, clocks, opponents
@@ -43,7 +43,6 @@ class LearningAgent:
         sources = [self._with_rival(plan.source) for plan in bodies.values()]
         self._shared = LeagueState(list(clocks.values()), opponents)
         envs: EnvSource = MixedSource(sources, self._shared.clocks) if clocks else sources[0]
-        weights = read_policy(settings.init_from).weights if settings.init_from and fresh else None
         self.context = RunContext(self.plan, weights, envs, self._shared if clocks else None)
         closing.callback(self.context.close)
         self._evaluators = {}
@@ -105,11 +104,11 @@ class LearningAgent:
     def save_best(self, folder: RunFolder, steps: int) -> None:
         """If it has just had its best evaluation."""
         if self._new_best is not None:
-            save_policy(folder.best_of(self.name), self._new_best, self.bodies, steps)
+            save_policy(folder.best_of(self.name), self._new_best, self.bodies, steps, folder.identity)
             self._new_best = None
 
-    def save_latest(self, folder: RunFolder, steps: int) -> None:
-        save_policy(folder.policy_of(self.name), self.trainer.policy(), self.bodies, steps)
+    def save_latest(self, folder: RunFolder, steps: int, policy: Policy) -> None:
+        save_policy(folder.policy_of(self.name), policy, self.bodies, steps, folder.identity)
 
     def state_dict(self) -> dict[str, Any]:
         state = {"trainer": self.trainer.state_dict(), "steps": self.context.steps, "best_return": self._best_return}

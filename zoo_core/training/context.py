@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from zoo_core.envs.batched.parallel import ParallelVectorEnv
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.executors.inline import InlineExecutor
+from zoo_core.executors.ray import RayExecutor
 from zoo_core.experience import LocalCollector
 from zoo_core.experience.remote import RemoteCollector
 from zoo_core.registry import references
@@ -54,6 +56,7 @@ class RunContext:
         self._plan, self._initial_weights, self._league = plan, initial_weights, league
         self._closing = contextlib.ExitStack()
         self._policies = self._collectors = 0
+        self.local_collectors: list[LocalCollector] = []
 
     @property
     def progress(self) -> float:
@@ -67,7 +70,7 @@ class RunContext:
         with separate_globals(derive_seed(self.seed, "policy", self._policies)):
             policy = self._plan.algorithm.build_policy(self._plan.config, self.spaces)
         if self._initial_weights is not None:
-            _take_weights(policy, self._initial_weights)
+            _take_weights(policy, self._initial_weights, self._plan.settings.init_except or ())
         return policy.to(self.device)
 
     def collector(self, policy: Policy, copies: int) -> Collector:
@@ -77,6 +80,8 @@ class RunContext:
         rng = self.rng(f"collector {self._collectors}")
         collector = self._make_collector(policy, copies, rng)
         self._closing.callback(collector.close)
+        if isinstance(collector, LocalCollector):
+            self.local_collectors.append(collector)
         return collector
 
     def start_workers(self, builders: Sequence[Callable[[], Any]]) -> Workers:
@@ -96,6 +101,8 @@ class RunContext:
         settings = self._plan.settings
         kind = executor_class(settings.executor)
         executor = kind(address=settings.address, deadline=settings.worker_deadline, restarts=settings.worker_restarts)
+        if isinstance(executor, RayExecutor):
+            executor.device = settings.device
         self._closing.callback(executor.close)
         return executor
 
@@ -127,7 +134,9 @@ class RunContext:
         return native or ParallelVectorEnv(source, copies, self._executor, self.workers)
 
 
-def _take_weights(policy: Policy, weights: Mapping[str, Any]) -> None:
+def _take_weights(policy: Policy, weights: Mapping[str, Any], afresh: Sequence[str]) -> None:
+    weights = {name: value for name, value in weights.items() if not any(fnmatchcase(name, p) for p in afresh)}
+    weights |= {name: value for name, value in policy.state_dict().items() if any(fnmatchcase(name, p) for p in afresh)}
     own = {name: tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
     given = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     if own != given:

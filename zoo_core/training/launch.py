@@ -1,30 +1,36 @@
 """Starting a new run, and carrying on a saved one."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from zoo_core.api import InputError
 from zoo_core.inference.render.live_view import LiveView
 from zoo_core.settings.changes import changed, inherited
+from zoo_core.settings.flags import in_python_terms
 from zoo_core.settings.plan import RunPlan
-from zoo_core.settings.run import RunSettings
+from zoo_core.settings.run import RunSettings, plain
 from zoo_core.settings.urls import is_url
 from zoo_core.storage.checkpoints import Checkpoints, check_state
-from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.folder import RunFolder, settings_in
 from zoo_core.storage.policy_file import read_policy
+from zoo_core.storage.record import amended, new_record
 from zoo_core.storage.remote.download import downloaded_run, unusable_addresses
 from zoo_core.storage.remote.upload import Uploader
 from zoo_core.storage.trust import check_saved
+from zoo_core.training.allocator import heap
 from zoo_core.training.league import budgets_spent
-from zoo_core.training.loop import Run, RunProgress
+from zoo_core.training.loop import Run
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
 from zoo_core.training.planning.run import plan_run
+from zoo_core.training.progress import RunProgress
+from zoo_core.training.starting_policies import read_starting_policies
 
 _log = logging.getLogger("zoo")
 
 
+@in_python_terms
 def train(algorithm: Any = None, env: Any = None, *, out: str | Path | None = None, **settings: Any) -> RunResult:
     """Train `algorithm` on `env` in a new run folder. The settings are those of `zoo train`; `config` is `--set`.
 
@@ -33,6 +39,7 @@ def train(algorithm: Any = None, env: Any = None, *, out: str | Path | None = No
     return start_run(RunSettings.parse({"algorithm": algorithm, "env": env, **settings}), out, Monitor())
 
 
+@in_python_terms
 def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = False, **changes: Any) -> RunResult:
     """Carry on from the latest checkpoint. `steps` extends the run; `env=` and the like pass Python objects again.
 
@@ -41,6 +48,7 @@ def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = 
     return resume_run(run_dir, {**changes, **({} if steps is None else {"steps": steps})}, trust_code, Monitor())
 
 
+@heap.for_run()
 def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -> RunResult:
     plan = plan_run(settings)
     folder = RunFolder.claim(out, plan.title)
@@ -49,10 +57,14 @@ def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -
         run = Run(plan, folder, monitor)
         try:
             with run:
-                run.build()
+                starting = read_starting_policies(plan, folder)
+                run.build(starting)
                 check_state(run.league.state_dict())
+                record = new_record(plan.settings, folder.location(), [each.entry for each in starting.values()])
+                folder.identity = record["id"]
                 _attach_extras(run)
-                return run.train(_announce(plan, folder, plan.settings.to_data()))
+                _announce(plan, folder, plan.notes)
+                return run.train(record, starting)
         except Exception:
             if not run.progress.steps:
                 folder.discard()
@@ -67,57 +79,82 @@ def resume_run(run_dir: str | Path, changes: Mapping[str, Any], trust_code: bool
     if out is not None:
         raise InputError("--out is for a run at a URL. A run on this machine carries on in its own folder.")
     folder = RunFolder(Path(run_dir).expanduser().absolute())
-    saved = folder.read_settings()
+    folder.read_record()  # so that no lock is left in a folder that is not a run
+    with heap.for_run(), folder.locked():
+        return _resume_locked(folder, dict(changes), trust_code, monitor)
+
+
+def _resume_locked(folder: RunFolder, changes: dict[str, Any], trust_code: bool, monitor: Monitor) -> RunResult:
+    record = folder.read_record()
+    saved = settings_in(record)
     changes |= unusable_addresses(saved, changes, folder)
     values = changed(saved, changes) | {"preset": "none"}
-    with folder.locked():
-        state, progress = _latest(folder)
-        if "steps" in changes and progress.ended_by == "return":
-            values["stop_at_return"] = changes.get("stop_at_return")
-        settings = RunSettings.parse(values)
-        spent = state is not None and budgets_spent(settings, state)
-        if spent and settings.steps != saved["steps"]:
-            raise InputError(
-                "Every budget is already spent. --steps is the new budget of each environment that has none of its "
-                "own: give more."
-                if settings.roster
-                else f"The run is already at step {progress.steps:,}. --steps is the new total: give more."
-            )
-        finished = spent or (progress.ended_by == "return" and settings.stop_at_return is not None)
-        if finished and _policies_are_of(progress.steps, folder, settings):
-            _log.warning(f"The run finished at step {progress.steps:,}; there is nothing to do. --steps extends it.")
-            if settings.upload:
-                Uploader(folder.path, settings).finish()
-            return progress.result(folder, progress.steps if settings.roster else settings.steps or 0)
+    state, progress = _latest(folder)
+    if "steps" in changes and progress.ended_by == "return":
+        values["stop_at_return"] = changes.get("stop_at_return")
+    settings = RunSettings.parse(values)
+    _check_policies_belong(folder, settings)
+    spent = state is not None and budgets_spent(settings, state)
+    if spent and settings.steps != saved["steps"]:
+        raise InputError(
+            "Every budget is already spent. --steps is the new budget of each environment that has none of its "
+            "own: give more."
+            if settings.roster
+            else f"The run is already at step {progress.steps:,}. --steps is the new total: give more."
+        )
+    finished = spent or (progress.ended_by == "return" and settings.stop_at_return is not None)
+    finished = finished and progress.unreviewed is None
+    if finished and _policies_are_of(progress.steps, folder, settings):
+        _log.warning(f"The run finished at step {progress.steps:,}; there is nothing to do. --steps extends it.")
+        if settings.upload:
+            Uploader(folder, settings).finish()
+        return progress.result(folder, progress.steps if settings.roster else settings.steps or 0)
 
-        check_saved(inherited(saved, changes), folder.path, trust_code or not folder.downloaded.exists())
-        plan = plan_run(settings, folder)
-        with Run(plan, folder, monitor) as run:
-            run.build(fresh=state is None)
-            if state is not None:
-                _restore(run, state, finished)
-                del state  # it may map a large file that is about to be deleted
-            _attach_extras(run)
-            _log.info(f"Resuming at step {progress.steps:,}")
-            data = plan.settings.to_data() | {"preset": saved["preset"]}
-            return run.train(_announce(plan, folder, data, notes=False))
+    check_saved(inherited(saved, changes), folder.path, trust_code or not folder.downloaded.exists())
+    plan = plan_run(settings, folder)
+    with Run(plan, folder, monitor) as run:
+        starting = {} if state else read_starting_policies(plan, folder, record.get("started_from", ()))
+        run.build(starting)
+        if state:
+            _restore(run, state, finished)
+            del state  # it may map a large file that is about to be deleted
+        _attach_extras(run)
+        _log.info(f"Resuming at step {progress.steps:,}")
+        _announce(plan, folder, ())
+        return run.train(amended(record, plan.settings, folder.location(), progress.steps), starting)
 
 
 def _latest(folder: RunFolder) -> tuple[dict[str, Any] | None, RunProgress]:
-    state, progress = Checkpoints(folder.checkpoints).load_latest(), RunProgress()
-    if state is not None:
+    checkpoints, progress = Checkpoints(folder.checkpoints), RunProgress()
+    if (state := checkpoints.load_latest()) is not None:
         progress.load_state_dict(state["standing"])
+        folder.require_own(state.get("run"), checkpoints.path_of(progress.steps))
     elif folder.policies() and not folder.downloaded.exists():
         raise InputError(
             f"The checkpoints of {folder.path} are gone, and starting again would overwrite its results. Put them "
             "back, or begin a new run from its policy with `zoo train --init-from`."
         )
-    return state, progress
+    return state if progress.steps else None, progress
+
+
+def _learning_agents(settings: RunSettings) -> list[str]:
+    return [str(agent.name) for agent in settings.roster.agents if agent.algorithm] if settings.roster else [""]
+
+
+def _check_policies_belong(folder: RunFolder, settings: RunSettings) -> None:
+    """Another run's policy would be overwritten, or pass for this run's best."""
+    for name in _learning_agents(settings):
+        for path in (folder.policy_of(name), folder.best_of(name)):
+            try:
+                identity = read_policy(path).description.get("run")
+            except InputError:
+                continue
+            folder.require_own(identity, path)
 
 
 def _policies_are_of(step: int, folder: RunFolder, settings: RunSettings) -> bool:
     """A run that was killed just after its last checkpoint has an older policy, or none."""
-    names = [str(agent.name) for agent in settings.roster.agents if agent.algorithm] if settings.roster else [""]
+    names = _learning_agents(settings)
     try:
         return all(read_policy(folder.policy_of(name)).description["steps"] == step for name in names)
     except InputError:
@@ -126,7 +163,7 @@ def _policies_are_of(step: int, folder: RunFolder, settings: RunSettings) -> boo
 
 def _attach_extras(run: Run) -> None:
     """Unlike other observers these may refuse the run. The uploader is last, to find the others' files complete."""
-    uploaders = [Uploader(run.folder.path, run.settings)] if run.settings.upload else []
+    uploaders = [Uploader(run.folder, run.settings)] if run.settings.upload else []
     if run.settings.render:
         agent = next(iter(run.league.agents.values()))
         view = LiveView(agent.plan, agent.trainer.policy, agent.opponents)
@@ -145,12 +182,10 @@ def _restore(run: Run, state: Mapping[str, Any], finished: bool) -> None:
         ) from error
 
 
-def _announce(plan: RunPlan, folder: RunFolder, data: dict[str, Any], notes: bool = True) -> dict[str, Any]:
+def _announce(plan: RunPlan, folder: RunFolder, notes: Sequence[str]) -> None:
     settings = plan.settings
     _log.info(f"Run: {folder.path}")
-    for note in plan.notes if notes else ():
+    for note in notes:
         _log.info(note)
-    _log.info(
-        f"Workers: {settings.workers} ({data['executor']}), threads: {settings.threads}, device: {settings.device}"
-    )
-    return folder.write_record(data)
+    executor = plain(settings.executor)
+    _log.info(f"Workers: {settings.workers} ({executor}), threads: {settings.threads}, device: {settings.device}")

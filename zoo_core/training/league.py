@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from zoo_core.api import Policy
 from zoo_core.envs.batched.mixed import Clock
 from zoo_core.inference.evaluation import Evaluation, joined
 from zoo_core.inference.players import PolicyPlayer, among_opponents, opponents_of
@@ -17,8 +18,8 @@ from zoo_core.training.monitoring.metrics import MetricAverages
 
 
 class League:
-    def __init__(self, plan: RunPlan, closing: contextlib.ExitStack, fresh: bool) -> None:
-        """Only a `fresh` run, which no checkpoint will overwrite, reads the weights of `init_from`."""
+    def __init__(self, plan: RunPlan, closing: contextlib.ExitStack, weights: Mapping[str, Mapping[str, Any]]) -> None:
+        """`weights` has, by agent, those that it starts from."""
         self._frozen = plan.frozen
         sources = {name: {env: body.source for env, body in bodies.items()} for name, bodies in plan.agents.items()}
         sources |= {name: dict(frozen.sources) for name, frozen in plan.frozen.items()}
@@ -34,13 +35,19 @@ class League:
             seated = among_opponents(name, sources, players)
             bodies = {env: dataclasses.replace(body, source=seated[env]) for env, body in bodies.items()}
             changing = [players[other].policy for other in opponents_of(name, sources) if other in plan.agents]
-            self.agents[name] = LearningAgent(name, bodies, _clocks(plan.settings, name), changing, closing, fresh)
+            clocks = _clocks(plan.settings, name)
+            self.agents[name] = LearningAgent(name, bodies, clocks, changing, closing, weights.get(name))
         for agent in self.agents.values():
             self._publish(agent)
 
     @property
     def total_steps(self) -> int:
         return sum(agent.total_steps for agent in self.agents.values())
+
+    @property
+    def collected(self) -> int:
+        """Environment steps that this process has collected, those of an unfinished step included. For display."""
+        return sum([each.env_steps for agent in self.agents.values() for each in agent.context.local_collectors])
 
     @property
     def spent(self) -> bool:
@@ -60,13 +67,16 @@ class League:
         for agent in self.agents.values():
             agent.save_best(folder, steps)
 
-    def save_latest(self, folder: RunFolder, steps: int) -> None:
+    def policies(self) -> dict[str, Policy]:
+        return {name: agent.trainer.policy() for name, agent in self.agents.items()}
+
+    def save_latest(self, folder: RunFolder, steps: int, policies: Mapping[str, Policy]) -> None:
         for name, frozen in self._frozen.items():
             if not folder.policy_of(name).exists():
                 with atomic_write(folder.policy_of(name)) as file:
                     file.write(frozen.file)
-        for agent in self.agents.values():
-            agent.save_latest(folder, steps)
+        for name, agent in self.agents.items():
+            agent.save_latest(folder, steps, policies[name])
 
     def state_dict(self) -> dict[str, Any]:
         """The state of an agent with no name stands at the top of a checkpoint."""

@@ -1,25 +1,31 @@
 """The outer loop: budget, evaluation, logs, checkpoints and signals around `Trainer.step()`."""
 
 import contextlib
-import gc
+import dataclasses
 import logging
+import math
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from zoo_core.api import RunError, RunInfo, Stateful
+from zoo_core.api import Policy, RunError, RunInfo
+from zoo_core.api.errors import available_memory
 from zoo_core.api.seeding import derive_seed, global_state, separate_globals, set_global_state
 from zoo_core.settings.plan import RunPlan
-from zoo_core.storage.checkpoints import Checkpoints
+from zoo_core.storage.checkpoints import Checkpoints, check_state, state_as_bytes
 from zoo_core.storage.folder import RunFolder
+from zoo_core.training.allocator import heap
 from zoo_core.training.league import League
 from zoo_core.training.monitoring.metrics import MetricAverages, MetricsFile
-from zoo_core.training.monitoring.monitor import Ending, Monitor, RunResult
+from zoo_core.training.monitoring.monitor import Monitor, RunResult
 from zoo_core.training.monitoring.observers import Observers
 from zoo_core.training.planning.roster import worlds_of
+from zoo_core.training.progress import RunProgress
 from zoo_core.training.signals import Interrupted, stop_requests
+from zoo_core.training.starting_policies import StartingPolicy, keep_copies
+from zoo_core.training.watchdog import Abandoned, Watchdog
 
 _log = logging.getLogger("zoo")
 CHECKPOINT_SECONDS = 180.0
@@ -28,25 +34,16 @@ CHECKPOINT_SHARE = 0.02
 _LOG_LINES = 200
 _LONGEST_LOG_INTERVAL = 10_000
 _UPDATE_SECONDS = 0.2
+_LONG_STEP_SECONDS = 1.0
+_USUAL_ENV_STEPS = 1000
+_COPIED_BYTES_A_SECOND = 1e9
 
 
-class RunProgress(Stateful):
-    """How far a run has come. The names in `saved` are keys of stored checkpoints."""
+class _Standby(NamedTuple):
+    """The run as it was before a step, ready to be written if that step is abandoned."""
 
-    saved = ("steps", "updates", "seconds", "logged", "eval_return", "best_return", "ended_by", "tally")
-
-    def __init__(self) -> None:
-        self.steps = self.updates = 0
-        self.seconds = 0.0
-        self.logged = (0, 0.0)
-        self.eval_return: float | None = None
-        self.best_return: float | None = None
-        self.ended_by: Ending | None = None
-        self.tally = MetricAverages()
-
-    def result(self, folder: RunFolder, total_steps: int) -> RunResult:
-        figures = (self.updates, self.seconds, self.tally.recent_return, self.eval_return, self.best_return)
-        return RunResult(folder.path, self.steps, total_steps, *figures, self.ended_by)
+    state: bytes
+    policies: Mapping[str, Policy]
 
 
 class Run(contextlib.ExitStack):
@@ -56,20 +53,29 @@ class Run(contextlib.ExitStack):
         super().__init__()
         self.plan, self.settings, self.folder, self.monitor = plan, plan.settings, folder, monitor
         self.progress = RunProgress()
-        self.checkpoints = Checkpoints(folder.checkpoints)
+        self._log_every = min(max(plan.nominal_steps // _LOG_LINES, 1), _LONGEST_LOG_INTERVAL)
         self._tags: set[str] = set()
-        self._warned_of_cap = False
+        self._warned_of: set[str] = set()
+        self._signals: list[int] = []
+        self._deadline = math.inf
+        self._standby: _Standby | None = None
+        self._step_began: tuple[float, int] | None = None
+        slowest = max(body.source.step_seconds for bodies in plan.agents.values() for body in bodies.values())
+        self._step_seconds = slowest * _USUAL_ENV_STEPS
+        """What the next step is expected to take."""
 
-    def build(self, fresh: bool = True) -> None:
+    def build(self, starting: Mapping[str, StartingPolicy] | None = None) -> None:
         settings = self.settings
         self.observers = Observers(settings)
         self.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or 1)
         self.enter_context(separate_globals(derive_seed(settings.seed, "globals")))
-        self.league = League(self.plan, self, fresh)
+        weights = {name: policy.weights for name, policy in (starting or {}).items() if name in self.plan.agents}
+        self.league = League(self.plan, self, weights)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"standing": self.progress.state_dict(), **self.league.state_dict(), "globals": global_state()}
+        state = {"run": self.folder.identity, "standing": self.progress.state_dict()}
+        return {**state, **self.league.state_dict(), "globals": global_state()}
 
     def restore(self, state: Mapping[str, Any], finished: bool = False) -> None:
         self.progress.load_state_dict(state["standing"])
@@ -78,67 +84,102 @@ class Run(contextlib.ExitStack):
         self.league.load_state_dict(state)
         set_global_state(state["globals"])
 
-    def train(self, record: Mapping[str, Any]) -> RunResult:
-        self.observers.tell("start", RunInfo(self.folder.path, record, self.progress.steps, self.league.total_steps))
-        self.callback(self.observers.tell, "close")
-        with self._disk():
-            self.metrics = MetricsFile(self.folder.metrics, self.progress.steps)
-        self.callback(self._close_metrics)
-        if not gc.get_freeze_count():
-            # A full collection walks every object that torch made on import, which takes as long as many updates.
-            gc.freeze()
-            self.callback(gc.unfreeze)
-        with stop_requests(self.monitor.abort) as signals:
-            self._loop(signals)
-            self._checkpoint()
-        self.monitor.update(result := self._result())
-        if signals:
-            raise Interrupted(signals[0], result)
+    def train(self, record: Mapping[str, Any], starting: Mapping[str, StartingPolicy]) -> RunResult:
+        progress = self.progress
+        with stop_requests(self.monitor.abort) as self._signals:
+            self.folder.write_record(record)
+            logged_to = progress.steps if progress.unreviewed is None else progress.steps - 1
+            with self._disk() as folder:
+                keep_copies(starting, folder)
+            self.observers.tell("start", RunInfo(self.folder.location(), record, logged_to, self.league.total_steps))
+            self.callback(self.observers.tell, "close")
+            with self._disk() as folder:
+                self.metrics = MetricsFile(folder.metrics, logged_to)
+            self.callback(self._close_metrics)
+            heap.freeze_imports()
+            self._train_until_ended()
+            self.monitor.update(result := self._result())
+        if self._signals:
+            raise Interrupted(self._signals[0], result)
         for key in self.settings.log_info:
-            if self.progress.tally.recent and not {f"info/{key}", f"eval_info/{key}"} & self._tags:
+            if progress.tally.recent and not {f"info/{key}", f"eval_info/{key}"} & self._tags:
                 _log.warning(f"No episode ended with {key!r} in its info, so --log-info {key} logged nothing.")
         return result
 
-    def _loop(self, signals: list[int]) -> None:
-        settings, progress = self.settings, self.progress
-        log_every = min(max(self.plan.nominal_steps // _LOG_LINES, 1), _LONGEST_LOG_INTERVAL)
-        now = began = time.perf_counter()
+    def _train_until_ended(self) -> None:
+        self._deadline = time.perf_counter() + (self.settings.max_time or math.inf)
+        try:
+            with Watchdog(self._show_waiting, self._stop_wanted) as self._watchdog:
+                self._loop()
+        except Abandoned:
+            self.progress.ended_by = "signal" if self._signals else "time"
+            work = "step" if self._standby else "evaluation"
+            _log.warning(f"The {work} in progress would have kept the stop waiting, so it is left to a resume.")
+        self._checkpoint()
+
+    def _loop(self) -> None:
+        progress, now = self.progress, time.perf_counter()
         next_update, next_checkpoint = now, now + CHECKPOINT_SECONDS
         while progress.ended_by is None:
             if now >= next_update:
                 self.monitor.update(self._result())
                 next_update = now + _UPDATE_SECONDS
-            before = progress.steps
-            self._step()
+            if (before := progress.unreviewed) is None:
+                before = progress.steps
+                self._step()
             now = time.perf_counter()
-            if self.league.spent:
-                progress.ended_by = "steps"
-            elif settings.max_time and now - began >= settings.max_time:
-                progress.ended_by = "time"
-
-            metrics = {}
-            if progress.ended_by or _passed(settings.eval_every, before, progress.steps):
-                metrics = self._evaluate()
-            if self._reached_return():
-                progress.ended_by = "return"
-            if progress.ended_by in ("steps", "return") or _passed(log_every, before, progress.steps):
-                metrics |= self._take_metrics()
-            if metrics:
-                self._record(metrics)
-
-            if signals and progress.ended_by is None:
+            self._review(before)
+            if self._signals and progress.ended_by is None:
                 progress.ended_by = "signal"
-            due = now >= next_checkpoint or _passed(settings.checkpoint_every, before, progress.steps)
+            due = now >= next_checkpoint or _passed(self.settings.checkpoint_every, before, progress.steps)
             if due and progress.ended_by is None:
                 cost = self._checkpoint()
                 next_checkpoint = now + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
 
     def _step(self) -> None:
-        progress, start = self.progress, time.perf_counter()
-        steps, updates = self.league.step(progress.tally)
-        progress.seconds += time.perf_counter() - start
+        progress = self.progress
+        self._standby = self._make_standby() if self._step_seconds >= _LONG_STEP_SECONDS else None
+        self._step_began = (start := time.perf_counter()), self.league.collected
+        steps, updates = self._watchdog.run(lambda: self.league.step(progress.tally), self._standby is not None)
+        self._standby, self._step_began, self._step_seconds = None, None, time.perf_counter() - start
+        progress.seconds += self._step_seconds
         progress.steps += steps
         progress.updates += updates
+
+    def _make_standby(self) -> _Standby | None:
+        """Unless it would cost much time or memory."""
+        state = self.state_dict()
+        affordable = min(self._step_seconds * CHECKPOINT_SHARE * _COPIED_BYTES_A_SECOND, available_memory() / 4)
+        return _Standby(state_as_bytes(state), self.league.policies()) if check_state(state) <= affordable else None
+
+    def _review(self, before: int) -> None:
+        """Evaluate, log and decide whether to end, after the step that began at `before`."""
+        progress, metrics = self.progress, {}
+        progress.unreviewed = before
+        if self.league.spent:
+            progress.ended_by = "steps"
+        elif time.perf_counter() >= self._deadline:
+            progress.ended_by = "time"
+        if progress.ended_by or _passed(self.settings.eval_every, before, progress.steps):
+            metrics = self._evaluate()
+        if self._reached_return():
+            progress.ended_by = "return"
+        if progress.ended_by in ("steps", "return") or _passed(self._log_every, before, progress.steps):
+            metrics |= self._take_metrics()
+        if metrics:
+            self._record(metrics)
+        progress.unreviewed = None
+
+    def _stop_wanted(self) -> bool:
+        return bool(self._signals) or time.perf_counter() >= self._deadline
+
+    def _show_waiting(self) -> None:
+        status = dataclasses.replace(self._result(), ended_by=None)
+        if self._step_began is not None:
+            seconds, collected = time.perf_counter() - self._step_began[0], self.league.collected - self._step_began[1]
+            steps = min(status.env_steps + collected, status.total_steps)
+            status = dataclasses.replace(status, env_steps=steps, train_seconds=status.train_seconds + seconds)
+        self.monitor.waiting(status)
 
     def _reached_return(self) -> bool:
         target, progress = self.settings.stop_at_return, self.progress
@@ -152,23 +193,29 @@ class Run(contextlib.ExitStack):
     def _evaluate(self) -> dict[str, float]:
         if not self.settings.eval_every:
             return {}
-        progress, evaluation = self.progress, self.league.evaluate()
+        progress, random_state = self.progress, global_state()
+        try:
+            evaluation = self._watchdog.run(self.league.evaluate, may_abandon=True)
+        except Abandoned:
+            set_global_state(random_state)
+            raise
         progress.eval_return = evaluation.mean_return
         if progress.best_return is None or progress.eval_return >= progress.best_return:
             progress.best_return = progress.eval_return
-        with self._disk():
-            self.league.save_best(self.folder, progress.steps)
+        with self._disk() as folder:
+            self.league.save_best(folder, progress.steps)
         averages, means = MetricAverages(), dict[str, float]()
         for whose, part in evaluation.by_path():
             averages.add_episodes(part.episodes, "eval", "eval_info", whose)
             means |= {f"eval/return/{whose}".rstrip("/"): part.mean_return} if part.parts else {}
         endless = all(own.keys() <= worlds_of(self.plan.agents) for own in self.plan.agents.values())  # a world may be
-        if evaluation.capped and not (self._warned_of_cap or endless):
-            self._warned_of_cap = True
+        if evaluation.capped and not endless and self._is_new("eval/capped"):
             _log.warning(
                 f"{evaluation.capped} evaluation episodes were stopped at {self.settings.eval_max_steps:,} steps. "
                 "Raise --eval-max-steps, or end episodes with --preprocess time-limit."
             )
+        progress.tally.not_finite |= averages.not_finite
+        means = {tag: mean for tag, mean in means.items() if math.isfinite(mean)}
         return averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
 
     def _take_metrics(self) -> dict[str, float]:
@@ -183,19 +230,28 @@ class Run(contextlib.ExitStack):
     def _record(self, metrics: dict[str, float]) -> None:
         metrics["time/seconds"] = self.progress.seconds
         self._tags.update(metrics)
+        for tag in filter(self._is_new, sorted(self.progress.tally.not_finite)):
+            _log.warning(f"{tag} was NaN or infinite by step {self.progress.steps:,}. Such values are not logged.")
         with self._disk():
             self.metrics.write(self.progress.steps, metrics)
         self.observers.tell("record", self.progress.steps, metrics)
 
+    def _is_new(self, topic: str) -> bool:
+        """Each warning is given once."""
+        known = topic in self._warned_of
+        self._warned_of.add(topic)
+        return not known
+
     def _checkpoint(self) -> float:
-        start = time.perf_counter()
-        state = self.state_dict()
-        with self._disk():
+        start, steps = time.perf_counter(), self.progress.steps
+        state, policies = self._standby or (self.state_dict(), self.league.policies())
+        with self._disk() as folder:
             self.metrics.sync()
-            self.checkpoints.save(self.progress.steps, state, self.settings.keep_checkpoints)
-            # Second, so that a policy with no checkpoint always means that the checkpoints were removed.
-            self.league.save_latest(self.folder, self.progress.steps)
-        self.observers.tell("checkpoint", self.progress.steps)
+            Checkpoints(folder.checkpoints).save(steps, state, self.settings.keep_checkpoints)
+        # Second, so that a policy with no checkpoint always means that the checkpoints were removed.
+        with self._disk() as folder:
+            self.league.save_latest(folder, steps, policies)
+        self.observers.tell("checkpoint", steps)
         return time.perf_counter() - start
 
     def _result(self) -> RunResult:
@@ -206,13 +262,18 @@ class Run(contextlib.ExitStack):
             self.metrics.close()
 
     @contextlib.contextmanager
-    def _disk(self) -> Iterator[None]:
+    def _disk(self) -> Iterator[RunFolder]:
+        """Gives the folder to write to."""
         try:
-            yield
+            folder = self.folder.own()
+            self.folder.renew_lock()
+            yield folder
         except OSError as error:
+            with contextlib.suppress(OSError):
+                self.folder.own()  # which says so if the folder has just gone
             raise RunError(
-                f"Could not write to {self.folder.path}: {error.strerror}. The last checkpoint is intact: make room, "
-                "then carry on with `zoo resume`."
+                f"Could not write to {self.folder.location()}: {error.strerror}. The last checkpoint is intact: "
+                "make room, then carry on with `zoo resume`."
             ) from error
 
 

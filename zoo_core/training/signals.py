@@ -1,13 +1,19 @@
-"""A first Ctrl-C or SIGTERM asks the run to checkpoint and stop; a second stops it at once."""
+"""A first signal asks the run to checkpoint and stop. A second Ctrl-C or SIGTERM stops it at once."""
 
 import contextlib
 import logging
+import os
+import select
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from zoo_core.executors.worker import STOP_SIGNALS
+
 _log = logging.getLogger("zoo")
+_URGENT = (signal.SIGINT, signal.SIGTERM)
+"""The others are notices, which often come twice or just before a SIGTERM."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -19,22 +25,55 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
+def interrupt(number: int) -> None:
+    raise Interrupted(number)
+
+
+class _Handler:
+    def __init__(self, abort: Callable[[int], None], first: Callable[[int], None]) -> None:
+        self.received: list[int] = []
+        self._abort, self._first = abort, first
+
+    def __call__(self, number: int, _frame: Any) -> None:
+        if number in _URGENT and any(earlier in _URGENT for earlier in self.received):
+            self._abort(number)
+        self.received.append(number)
+        _discard_unread_output()
+        if len(self.received) == 1:
+            self._first(number)
+
+
+def _announce(_number: int) -> None:
+    with contextlib.suppress(RuntimeError):  # the signal may have come in the middle of a print
+        _log.warning("Stopping, with a checkpoint. Another Ctrl-C stops at once.")
+
+
 @contextlib.contextmanager
-def stop_requests(abort: Callable[[int], None]) -> Iterator[list[int]]:
-    """Gives a list that the first signal's number is added to. A second signal calls `abort`."""
-    received: list[int] = []
-
-    def handle(number: int, _frame: Any) -> None:
-        if received:
-            abort(number)
-        received.append(number)
-        with contextlib.suppress(RuntimeError):  # the signal may have come in the middle of a print
-            _log.warning("Stopping after this step, with a checkpoint. Signal again to stop at once.")
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
+def stop_requests(abort: Callable[[int], None], first: Callable[[int], None] = _announce) -> Iterator[list[int]]:
+    """Gives a list that the signals' numbers are added to."""
+    handler = _Handler(abort, first)
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handler) for number in numbers if _is_ours_to_handle(number)}
     try:
-        yield received
+        yield handler.received
     finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        for number, earlier in before.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
+
+
+def _is_ours_to_handle(number: int) -> bool:
+    """`nohup` ignores SIGHUP, and a program may have its own use for SIGUSR1."""
+    handler = signal.getsignal(number)
+    return number in _URGENT or handler == signal.SIG_DFL or isinstance(handler, _Handler)
+
+
+def _discard_unread_output() -> None:
+    """Once the terminal has closed, any print, the environment's too, would raise before the checkpoint is written."""
+    if hasattr(select, "poll"):
+        streams = select.poll()
+        for descriptor in (1, 2):
+            streams.register(descriptor, 0)
+        for descriptor, events in streams.poll(0):
+            if events & (select.POLLHUP | select.POLLERR):
+                with open(os.devnull, "wb") as nothing:
+                    os.dup2(nothing.fileno(), descriptor)

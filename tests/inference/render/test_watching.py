@@ -15,6 +15,7 @@ import zoo_core
 from leagues import QUIET, RIVALS
 from saved_policy_worlds import Fading, Sampled, make_lively, short_run
 from small_worlds import Guessing
+from tiny_runs import contents
 from zoo_core.api import InputError, Observer, RunError
 from zoo_core.cli.app import app
 from zoo_core.inference.render import live_view
@@ -177,7 +178,7 @@ def test_the_window_follows_the_policy_and_changes_nothing(tmp_path, monkeypatch
     assert waiter.actions[-12:] == ["-1"] * 12
     assert psutil.Process().children() == before
     plain = short_run(tmp_path / "plain", env, **settings)
-    assert (watched / "policy.safetensors").read_bytes() == (plain / "policy.safetensors").read_bytes()
+    assert contents(watched / "policy.safetensors") == contents(plain / "policy.safetensors")
 
 
 class TellingWorld(Guessing):

@@ -11,10 +11,12 @@ from typer.testing import CliRunner
 
 import zoo_core
 from saved_policy_worlds import short_run
-from zoo_core.api import InputError, Observer, RunError
+from tiny_runs import At
+from zoo_core.api import InputError, RunError
 from zoo_core.cli.app import app
 from zoo_core.settings.urls import Url
-from zoo_core.storage.remote import upload
+from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.remote import download, upload
 from zoo_core.storage.remote.mirror import Mirror, RemoteOccupiedError
 from zoo_core.storage.remote.store import RUN_FILE, Store
 
@@ -24,6 +26,7 @@ SECRET = "s3cr/et+KEY"
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch, caplog):
     monkeypatch.setattr(upload, "RETRY_SECONDS", (0.01,))
+    monkeypatch.setattr(download, "RETRY_SECONDS", (0.01,) * 5)
     caplog.set_level(logging.INFO, "zoo")
 
 
@@ -45,16 +48,6 @@ def wait_until(condition):
     deadline = time.monotonic() + 120
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
-
-
-class At(Observer):
-    """Does something at given steps, before their checkpoints are written."""
-
-    def __init__(self, actions):
-        self.actions = actions
-
-    def record(self, step, metrics):
-        self.actions.get(step, lambda: None)()
 
 
 @pytest.mark.parametrize(
@@ -155,7 +148,7 @@ def test_a_folder_that_turns_out_to_be_taken_stops_the_upload_and_not_the_run(tm
 def test_an_older_copy_of_the_run_does_not_undo_a_later_one(tmp_path):
     url = (tmp_path / "copy").as_uri()
     old = train(tmp_path / "old", upload=url)
-    (still_running := Mirror(old, Store(url), 2)).advance(lambda: None)
+    (still_running := Mirror(RunFolder(old), Store(url), 2)).advance(lambda: None)
     new = zoo_core.resume(url, out=tmp_path / "new", steps=160, upload=url).run_dir
     with pytest.raises(RemoteOccupiedError, match="taken over"):
         still_running.advance(lambda: None)
@@ -195,7 +188,7 @@ def test_bad_urls_are_refused_and_leave_nothing(tmp_path):
         zoo_core.resume((tmp_path / "absent").as_uri(), out=tmp_path / "run")
     with pytest.raises(InputError, match="no policy at"):
         zoo_core.evaluate((tmp_path / "absent").as_uri())
-    with pytest.raises(InputError, match="--out is for"):
+    with pytest.raises(InputError, match="`out` is for"):
         zoo_core.resume(tmp_path, out=tmp_path / "run")
     assert not list(tmp_path.iterdir())
 

@@ -13,7 +13,6 @@ from zoo_core.api import InputError
 from zoo_core.experiments import layout
 from zoo_core.experiments.naming import task_name
 from zoo_core.settings.roster import EnvEntry
-from zoo_core.storage.files import check_format
 from zoo_core.storage.folder import RunFolder
 
 _METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time")
@@ -85,8 +84,7 @@ def _add_run(found: FoundRuns, folder: Path, source: Path) -> None:
 
 
 def _read_run(folder: RunFolder, source: Path) -> list[Record]:
-    settings = layout.read_json(folder.record)
-    check_format(settings.get("format"), folder.record)
+    settings = folder.read_record()
     steps, returns, _ = curve = read_evaluations(folder.metrics)
     if settings.get("eval_every") == 0:
         raise InputError(f"{folder.path} was trained without evaluations.")

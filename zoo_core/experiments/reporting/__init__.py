@@ -12,6 +12,7 @@ from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import find_runs
 from zoo_core.experiments.analysis.trials import Trial, sort_into_trials
 from zoo_core.experiments.reporting.provenance import provenance, random_returns
+from zoo_core.settings.flags import in_python_terms
 
 _log = logging.getLogger("zoo")
 _SUFFIXES = {"html": ".html", "json": ".json", "csv": ".csv", "runs_csv": "-runs.csv"}
@@ -27,6 +28,7 @@ class ReportResult:
     """The tables that `zoo report` prints."""
 
 
+@in_python_terms
 def report(*folders: str | Path, out: str | Path | None = None, trust_code: bool = False) -> ReportResult:
     """Report on every finished run in these folders. `out` is the page; the other files go beside it."""
     if not folders:

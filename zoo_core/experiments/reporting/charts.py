@@ -63,6 +63,8 @@ class Line:
     name: str
     points: str
     band: str
+    cuts: str
+    """A path along the edges, wherever the band goes on beyond them."""
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,20 @@ def line_chart(curves: Mapping[str, Curve], y: Axis, x: Axis | None = None) -> C
     for name, curve in reversed(list(curves.items())):  # the leader is drawn last, on top
         outline = points(np.append(curve.x, curve.x[::-1]), np.append(curve.low, curve.high[::-1]))
         line = points(np.resize(curve.x, max(2, len(curve.x))), np.resize(curve.value, max(2, len(curve.x))))
-        lines.append(Line(name, line, "" if np.isnan(curve.low).any() else outline))
+        lines.append(Line(name, line, "" if np.isnan(curve.low).any() else outline, _cuts(curve, x, y)))
     return Chart(x, y, lines)
 
 
+def _cuts(curve: Curve, x: Axis, y: Axis) -> str:
+    places, stretches = x.place(curve.x), []
+    for edge, beyond in ((0, curve.high > y.high), (100, curve.low < y.low)):
+        bounds = np.flatnonzero(np.diff(beyond, prepend=False, append=False)).reshape(-1, 2)
+        stretches += [f"M{places[first]:g} {edge}H{places[after - 1]:g}" for first, after in bounds]
+    return "".join(stretches)
+
+
 def return_axis(curves: Mapping[str, Curve], random_return: float | None) -> Axis:
-    """Fits the means. Bands from few seeds can be many times wider, so they may run off the edge."""
+    """Fits the means. Bands from few seeds can be many times wider, so they may run off the edge, which is marked."""
     means = np.concatenate(
         [*(curve.value for curve in curves.values()), [] if random_return is None else [random_return]]
     )

@@ -45,8 +45,7 @@ def as_html(summary: Summary, about: Mapping[str, Any]) -> str:
 
 def _ranking(ranking: Ranking) -> dict[str, Any]:
     ends = [end for estimate in ranking.iqm.values() for end in vars(estimate).values() if end is not None]
-    room = Axis.around(np.array([0, 1, *(estimate.value for estimate in ranking.iqm.values())]), margin=0.3)
-    axis = Axis.around(np.clip([0, 1, *ends], room.low, room.high), margin=0.03)
+    axis = Axis.around(np.array([0, 1, *ends]), margin=0.03)
     profiles = dict(list(ranking.profiles.items())[:_MOST_LINES])
     return {"ranking": ranking, "axis": axis, "profile": line_chart(profiles, Axis(-0.02, 1.02))}
 

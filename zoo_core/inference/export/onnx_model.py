@@ -18,6 +18,7 @@ from zoo_core.api.seeding import separate_globals
 from zoo_core.inference.export.check import check_model, random_inputs
 from zoo_core.inference.export.standalone import Standalone
 from zoo_core.inference.saved_policy import SavedPolicy, open_policy
+from zoo_core.settings.flags import in_python_terms
 from zoo_core.storage.outputs import output_file
 
 OPSET = 18
@@ -36,6 +37,7 @@ class Export:
     """On how many observations the model was compared with the policy."""
 
 
+@in_python_terms
 def export(path: str | Path, onnx: str | Path, *, env: Any = None, trust_code: bool = False, **pieces: Any) -> Export:
     """Write the policy of a run or a file as an ONNX model. A model that fails its check is not written."""
     if Path(onnx).suffix.lower() in (".safetensors", ".json", ".jsonl", ".zip"):

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from zoo_core.api import InputError
 from zoo_core.storage.files import PARTIAL_SUFFIX, atomic_write
+from zoo_core.storage.folder import RunFolder
 from zoo_core.storage.remote.store import CHECKPOINT, CLAIM, RUN_FILE, Store
 
 Stamp = tuple[int, int]
+_LINK = f"uploading{PARTIAL_SUFFIX}"
 
 
 class RemoteOccupiedError(InputError):
@@ -20,14 +22,19 @@ class RemoteOccupiedError(InputError):
 
 
 class Mirror:
-    def __init__(self, folder: Path, store: Store, keep: int | str) -> None:
-        if store.url.scheme == "file" and Path(store.url.place).resolve() == folder.resolve():
-            raise InputError(f"--upload names the run's own folder, {folder}. Choose another place for the copy.")
+    def __init__(self, folder: RunFolder, store: Store, keep: int | str) -> None:
+        if store.url.scheme == "file" and Path(store.url.place).resolve() == folder.path.resolve():
+            raise InputError(f"--upload names the run's own folder, {folder.path}. Choose another place for the copy.")
         self.folder, self.store, self._keep = folder, store, keep
-        self._claim = {"run": _read_claim(folder).get("run") or uuid.uuid4().hex, "writer": uuid.uuid4().hex}
+        run = folder.identity or _read_claim(self._local).get("run") or uuid.uuid4().hex
+        self._claim = {"run": run, "writer": uuid.uuid4().hex}
         self._claimed = False
         self._at_start = self._stamps()
         self._sent: dict[str, Stamp] = {}
+
+    @property
+    def _local(self) -> Path:
+        return self.folder.own().path
 
     def pending(self) -> list[str]:
         """The files whose present contents have not been uploaded."""
@@ -48,7 +55,7 @@ class Mirror:
             raise RemoteOccupiedError(f"Another copy of this run has taken over {url}. Give --upload a new folder.")
         own = max(_checkpoints(self._at_start), default="")
         for name in _checkpoints(remote):
-            if name > own and not (self.folder / name).with_suffix(".damaged").exists():
+            if name > own and not (self._local / name).with_suffix(".damaged").exists():
                 raise RemoteOccupiedError(
                     f"{url} holds a later checkpoint of this run. Carry on from there with `zoo resume URL --out "
                     "DIR`, or give --upload a new folder, or `none`."
@@ -66,19 +73,29 @@ class Mirror:
         with self._held(waiting[-1]) if waiting else contextlib.nullcontext() as held:
             for name in sorted(self.pending(), key=lambda name: name != "run.json"):
                 if not CHECKPOINT.fullmatch(name):
-                    stamp = _stamp(self.folder / name)
-                    self.store.write(name, (self.folder / name).read_bytes())
+                    stamp, data = _stamp(self._local / name), (self._local / name).read_bytes()
+                    self._confirm()
+                    self.store.write(name, data)
                     self._sent[name] = stamp
                     progress()
             if held is not None:
+                self._confirm()
                 self.store.send(waiting[-1], held, progress)
                 self._sent[waiting[-1]] = _stamp(held)
         self._prune(remote)
         return len(waiting) > 1
 
+    def _confirm(self) -> None:
+        """Before each change, since the remote folder may have been removed, or claimed by two runs at once."""
+        with contextlib.suppress(FileNotFoundError):
+            if _parse_claim(self.store.read(CLAIM)) == self._claim:
+                return
+        self.check()
+        raise FileNotFoundError(f"{CLAIM} is gone from the remote folder")
+
     def _take(self, remote: dict[str, int]) -> None:
         data = json.dumps(self._claim).encode()
-        with atomic_write(self.folder / CLAIM) as file:
+        with atomic_write(self._local / CLAIM) as file:
             file.write(data)
         (self.store.write if CLAIM in remote else self.store.create)(CLAIM, data)
         self._claimed = True
@@ -92,28 +109,29 @@ class Mirror:
         local = self._stamps()
         for name in [name for name in _checkpoints({*remote, *sent}) if name <= sent[-1]][: -self._keep]:
             if name not in local:
+                self._confirm()
                 self.store.delete(name)
                 self._sent.pop(name, None)
 
     @contextlib.contextmanager
     def _held(self, name: str) -> Iterator[Path | None]:
         """A second name for a checkpoint, which training may delete while it is on its way."""
-        link = self.folder / f"uploading{PARTIAL_SUFFIX}"
+        link = self._local / _LINK
         link.unlink(missing_ok=True)
         try:
             with contextlib.suppress(FileNotFoundError):
                 try:
-                    os.link(self.folder / name, link)
+                    os.link(self._local / name, link)
                 except OSError:
-                    shutil.copy2(self.folder / name, link)
+                    shutil.copy2(self._local / name, link)
             yield link if link.exists() else None
         finally:
-            link.unlink(missing_ok=True)
+            (self._local / _LINK).unlink(missing_ok=True)
 
     def _stamps(self) -> dict[str, Stamp]:
-        stamps = {}
-        for path in sorted([*self.folder.glob("*"), *self.folder.glob("checkpoints/*")]):
-            name = path.relative_to(self.folder).as_posix()
+        stamps, local = {}, self._local
+        for path in sorted([*local.glob("*"), *local.glob("checkpoints/*")]):
+            name = path.relative_to(local).as_posix()
             if name != CLAIM and RUN_FILE.fullmatch(name):
                 with contextlib.suppress(FileNotFoundError):
                     stamps[name] = _stamp(path)

@@ -1,5 +1,6 @@
 """A run's files in a remote store, through fsspec."""
 
+import errno
 import os
 import re
 from collections.abc import Callable
@@ -17,7 +18,7 @@ CLAIM = "upload.json"
 """Says which run a remote folder belongs to. The run's own folder has one too."""
 CHECKPOINT = re.compile(r"checkpoints/step-([0-9]{12})\.zip")
 RUN_FILE = re.compile(
-    rf"(run|upload)\.json|metrics\.jsonl|(policy|best)(?:\.{NAME})?\.safetensors"
+    rf"(run|upload)\.json|metrics\.jsonl|(policy|best|initial)(?:\.{NAME})?\.safetensors"
     rf"|events\.out\.tfevents\.[0-9]+\.zoo|{CHECKPOINT.pattern}"
 )
 """The only names that ever travel, so a listing cannot choose where a download writes."""
@@ -25,6 +26,8 @@ _WEB = ("http", "https")
 _WHOLE_OBJECTS = (*S3_SCHEMES, "gs", "gcs", "az", "abfs", "memory")
 """Stores in which a file appears only once it is complete."""
 _S3_PART_BYTES = 1 << 24
+_UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
+"""How s3fs reports the answers of a store that has no conditional writes."""
 
 
 class Store:
@@ -48,7 +51,7 @@ class Store:
 
     def explain(self, error: BaseException) -> str:
         reason = self.url.scrub(f"{type(error).__name__}: {error}").rstrip(".")
-        if type(error).__name__ == "NoCredentialsError":
+        if is_missing_login(error):
             reason += "; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for an instance's role "
             reason += "AWS_EC2_METADATA_DISABLED=false"
         return reason
@@ -71,7 +74,9 @@ class Store:
         self._make_folder(name)
         try:
             self._files.pipe_file(self._path(name), data, mode="create")
-        except (NotImplementedError, ValueError):
+        except (NotImplementedError, ValueError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in _UNSUPPORTED:
+                raise
             self.write(name, data)
 
     def write(self, name: str, data: bytes) -> None:
@@ -127,6 +132,10 @@ class Store:
     def _connect(self) -> tuple[Any, str]:
         self._connection = self._connection or _connect(self.url)
         return self._connection
+
+
+def is_missing_login(error: BaseException) -> bool:
+    return type(error).__name__ == "NoCredentialsError"
 
 
 def _connect(url: Url) -> tuple[Any, str]:

@@ -1,13 +1,14 @@
 """Mirrors a run from a thread of its own, so that a slow or failing store never holds training up."""
 
+import contextlib
 import logging
 import threading
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from zoo_core.api import Observer
 from zoo_core.settings.run import RunSettings
+from zoo_core.storage.folder import FolderLostError, RunFolder
 from zoo_core.storage.remote.mirror import Mirror, RemoteOccupiedError
 from zoo_core.storage.remote.store import Store
 
@@ -24,7 +25,7 @@ SILENCE_SECONDS = 60.0
 class Uploader(Observer):
     """Making one refuses a remote folder that is taken, if the store answers in time. It writes nothing yet."""
 
-    def __init__(self, folder: Path, settings: RunSettings) -> None:
+    def __init__(self, folder: RunFolder, settings: RunSettings) -> None:
         self._store = Store(settings.upload or "")
         self._mirror = Mirror(folder, self._store, settings.keep_checkpoints)
         self._wanted, self._closing = threading.Event(), threading.Event()
@@ -45,11 +46,12 @@ class Uploader(Observer):
     def close(self) -> None:
         # A run that failed before its first figure is discarded, and must leave the remote folder free.
         if self._thread.ident is not None:
-            self.finish()
+            with contextlib.suppress(FolderLostError):
+                self.finish()
 
     def finish(self) -> None:
         """Wait for the rest to go up, for as long as it moves, and say how that went."""
-        url, folder = self._store.url, self._mirror.folder
+        url, folder = self._store.url, self._mirror.folder.location()
         self._closing.set()
         self._ask()
         self._note_progress()
@@ -98,6 +100,8 @@ class Uploader(Observer):
             last = self._closing.is_set()
             try:
                 more = self._mirror.advance(self._note_progress)
+            except FolderLostError:
+                return
             except RemoteOccupiedError as error:
                 self._problem = str(error).rstrip(".")
                 _log.warning(f"{error} This run goes on without uploading.")

@@ -19,6 +19,8 @@ class MetricAverages(Stateful):
     def __init__(self) -> None:
         self.sums: dict[str, list[float]] = {}
         self.recent: list[float] = []
+        self.not_finite: set[str] = set()
+        """The tags that have had a value left out."""
 
     def add(self, report: Report, agent: str = "") -> None:
         for tag, value in report.metrics.items():
@@ -49,6 +51,8 @@ class MetricAverages(Stateful):
             entry = self.sums.setdefault(f"{tag}/{whose}" if whose else tag, [0.0, 0])
             entry[0] += value
             entry[1] += 1
+        else:
+            self.not_finite.add(tag)
 
 
 class MetricsFile:

@@ -32,6 +32,9 @@ class Monitor:
     def update(self, status: RunResult) -> None:
         """Called before the first step and then a few times a second."""
 
+    def waiting(self, status: RunResult) -> None:
+        """Called a few times a second, from another thread, while one step or evaluation takes long."""
+
     def abort(self, signal_number: int) -> None:
         """A second signal has come."""
         raise Interrupted(signal_number)

@@ -18,11 +18,16 @@ def with_saved_network(settings: RunSettings) -> RunSettings:
     if is_url(location):
         raise InputError("--init-from takes a file or a folder on this machine, not a URL. Download the policy first.")
     file = read_policy(location)
-    inherited = network_fields(Algorithm.find(settings.algorithm).config_class) - settings.config.keys()
+    config = Algorithm.find(settings.algorithm).config_class
+    inherited = network_fields(config) - settings.config.keys()
     saved = {"read_as": [DECLARED], **file.description["config"]}  # format 1 saved none
     network = {key: value for key, value in saved.items() if key in inherited}
     check_saved({"config": network}, file.path, file.trusted)
-    return settings.replace(config=network | settings.config, init_from=str(Path(location).expanduser().resolve()))
+    if (afresh := settings.init_except) is None:
+        weights = {key: name for base in config.__mro__ for key, name in vars(base).get("initial_weights", {}).items()}
+        afresh = tuple(name for key, name in weights.items() if key in settings.config)
+    location = str(Path(location).expanduser().resolve())
+    return settings.replace(config=network | settings.config, init_from=location, init_except=afresh)
 
 
 def network_fields(config: type[Config]) -> set[str]:

@@ -43,7 +43,9 @@ def plan_frozen(
 
 
 def _file(agent: AgentEntry, begun: RunFolder | None) -> PolicyFile:
-    if begun is None or not (kept := begun.policy_of(str(agent.name))).exists():
+    name = str(agent.name)
+    kept = next(filter(Path.exists, (begun.initial_of(name), begun.policy_of(name)) if begun else ()), None)
+    if begun is None or kept is None:
         file = read_policy(str(agent.policy))
         # One agent of the user's own run can only be named by its file.
         return dataclasses.replace(file, trusted=RunFolder(Path(file.path).parent).is_own)

@@ -17,6 +17,7 @@ _NOT_WITH_A_ROSTER = {
     "env": "List it under `envs`.",
     "algorithm": "Give each agent its own.",
     "init_from": "Give it to an agent.",
+    "init_except": "Give it to an agent.",
     "ids": "Give them to an agent or a body.",
 }
 
@@ -67,7 +68,8 @@ def resolved(settings: RunSettings, agents: Agents) -> RunSettings:
     for agent in roster.agents:
         plans = agents.get(name := str(agent.name), {})
         paths = {key: _absolute(path) for key in ("policy", "init_from") if (path := getattr(agent, key))}
-        config = {"config": next(iter(plans.values())).settings.config, "preset": "none"} if plans else {}
+        chosen = [plan.settings for plan in plans.values()]
+        config = {"config": chosen[0].config, "init_except": chosen[0].init_except, "preset": "none"} if plans else {}
         entries.append(agent.model_copy(update=paths | config))
         # In the order in which they train, which is also that of a checkpoint's clocks and environments.
         for env, own in wanted[name].items():

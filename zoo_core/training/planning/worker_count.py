@@ -3,11 +3,11 @@
 import math
 import os
 import pickle
-from pathlib import Path
 
 import cloudpickle
 import numpy as np
 
+from zoo_core import cgroups
 from zoo_core.api.seeding import global_state, separate_globals
 from zoo_core.envs.source import Source
 
@@ -28,12 +28,7 @@ _PROBE_STEPS = 3
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        # A container sees all of the host's cores, whatever share of them it may use.
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cores
-    return min(cores, math.ceil(quota / period))
+    return math.ceil(min(cores, cgroups.cores()))
 
 
 def for_stepping(step_seconds: float, copies: int, steps: int, cores: int) -> int:

@@ -1,0 +1,33 @@
+"""How far a run has come."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from zoo_core.api import Stateful
+from zoo_core.storage.folder import RunFolder
+from zoo_core.training.monitoring.metrics import MetricAverages
+from zoo_core.training.monitoring.monitor import Ending, RunResult
+
+
+class RunProgress(Stateful):
+    """The names in `saved` are keys of stored checkpoints."""
+
+    saved = ("steps", "updates", "seconds", "logged", "eval_return", "best_return", "ended_by", "tally", "unreviewed")
+
+    def __init__(self) -> None:
+        self.steps = self.updates = 0
+        self.seconds = 0.0
+        self.logged = (0, 0.0)
+        self.eval_return: float | None = None
+        self.best_return: float | None = None
+        self.ended_by: Ending | None = None
+        self.tally = MetricAverages()
+        self.unreviewed: int | None = None
+        """Where the last step began, until it has been evaluated and logged. A stop may come in between."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict({"unreviewed": None, **state})
+
+    def result(self, folder: RunFolder, total_steps: int) -> RunResult:
+        figures = (self.updates, self.seconds, self.tally.recent_return, self.eval_return, self.best_return)
+        return RunResult(folder.location(), self.steps, total_steps, *figures, self.ended_by)
