@@ -97,6 +97,10 @@ class RainbowPolicy(QPolicy):
             return super().forward(observations, masks, state, noise)
         return best_actions(self.q(self.normalizer(observations), noise), masks), state
 
+    def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Any:
+        """Noisy layers give theirs in no closed form."""
+        return None if self.noise_size else super().inspect_probabilities(observations, masks, state)
+
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
         if not self.noise_size:
             return super().draw_noise(rng, steps, rows)

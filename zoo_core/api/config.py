@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from zoo_core.api.errors import InputError, unknown
+from zoo_core.api.layouts import Extra
 
 _LARGEST_EXPONENT = 18
 
@@ -46,6 +47,10 @@ class Config(BaseModel):
     def parallel_work(self) -> ParallelWork | None:
         """For an algorithm's config: what these settings give workers to do."""
         return None
+
+    def extra_fields(self) -> Mapping[str, Extra]:
+        """For an algorithm's config: what these settings need recorded. A policy declares them by default."""
+        return {}
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], owner: str) -> Self:

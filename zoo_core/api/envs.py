@@ -73,7 +73,8 @@ class Episode(NamedTuple):
 class EnvCall(NamedTuple):
     """What is asked of each environment, as plain data that can go to a worker and into a checkpoint."""
 
-    kind: Literal["call", "get", "set"]
+    kind: Literal["call", "get", "set", "map"]
+    """`map` calls a method on each tuple of `zip(*args)`. It gives None if the environment does not implement it."""
     name: str
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from zoo_core.api.config import Config
 from zoo_core.api.errors import InputError
 from zoo_core.api.layouts import Extra, Spaces
 
@@ -22,6 +23,7 @@ class Policy(nn.Module):
     def __init__(self, config: Any, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
+        self._fields_of_config = config.extra_fields() if isinstance(config, Config) else {}
 
     def forward(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
@@ -34,7 +36,7 @@ class Policy(nn.Module):
 
     def extra_fields(self) -> Mapping[str, Extra]:
         """What a collector of this policy records in `Rollout.extras`, by name. It asks once, when it is made."""
-        return {}
+        return dict(self._fields_of_config)
 
     def forward_with_extras(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None

@@ -37,6 +37,8 @@ class EnvHandle:
         if request.kind == "set":
             self._originals.setdefault(name, self.get(name))
             setattr(self._owner(name), name, *args)
+        elif request.kind == "map":
+            return self._map(name, args)
         else:
             result = self.get(name) if request.kind == "get" else self.get(name)(*args, **kwargs)
         if request.remember:
@@ -70,6 +72,14 @@ class EnvHandle:
         while self._to_redo and self._to_redo[0][0] <= until:
             step, request = self._to_redo.popleft()
             self.apply(request, step)
+
+    def _map(self, name: str, columns: Sequence[Sequence[Any]]) -> list[Any] | None:
+        if name not in self._owners and not any(hasattr(layer, name) for layer in self._layers):
+            return None
+        try:
+            return list(map(self.get(name), *columns))
+        except NotImplementedError:
+            return None
 
     def _owner(self, name: str) -> Any:
         if name not in self._owners:

@@ -23,6 +23,7 @@ _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 gymnasium.register(
     "zoo/HiddenVelocityCartPole-v1", "zoo_core.envs.hidden_velocity:HiddenVelocityCartPole", max_episode_steps=500
 )
+gymnasium.register("zoo/BitFlipping-v0", "zoo_core.envs.goals.bit_flipping:BitFlipping")
 
 
 class MultiAgentError(InputError):

@@ -128,6 +128,17 @@ class Leaf:
             raise ValueError(f"{observation!r} is outside {self.space}")
         out[indices + self.offsets] = 1
 
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """The inverse of `write`, for [rows, size] values."""
+        if self.one_hot:
+            rows = rows.nonzero()[1].reshape(len(rows), -1) - self.offsets + self.first
+        elif self.channels_last:
+            shape = self.space.shape
+            rows = np.moveaxis(rows.reshape(-1, *shape[:-3], *shape[-1:], *shape[-3:-1]), -3, -1)
+        elif self.origin:
+            rows = rows.astype(np.int64) + self.origin
+        return rows.reshape(len(rows), *self.space.shape).astype(self.space.dtype)
+
 
 def _bytes_if_enough(space: spaces.Space) -> Any:
     return "uint8" if np.dtype(space.dtype).name in ("bool", "uint8") else "float32"

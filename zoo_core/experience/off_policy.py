@@ -46,6 +46,8 @@ class OffPolicyLoop:
         config, context, replay = self.config, self.context, self.replay
         normalizer = self.normalizer if self.normalizer is not None and self.normalizer.enabled else None
         steps = max(1, min(steps, context.total_steps - context.steps))
+        if config.her:
+            replay.connect(context, self.collector)
         taken = updates = 0
         episodes: list[Episode] = []
         logs: list[Mapping[str, Any]] = []
@@ -58,7 +60,8 @@ class OffPolicyLoop:
             taken += rollout.env_steps
             episodes += rollout.episodes
             if normalizer is not None:
-                seen.append(rollout.observations[rollout.active])
+                observed = rollout.observations[rollout.active]
+                seen.append(replay.as_replayed(observed) if config.her else observed)
                 if normalize_each_rollout:
                     normalizer.update(seen.pop())
             if replay.added >= config.learning_starts:

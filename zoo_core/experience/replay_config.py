@@ -1,8 +1,10 @@
 """The settings that algorithms with a replay buffer share."""
 
+from typing import Literal
+
 from pydantic import Field
 
-from zoo_core.api import Config, NetworkConfig
+from zoo_core.api import Config, Extra, NetworkConfig
 
 
 class ReplayConfig(Config):
@@ -21,6 +23,15 @@ class ReplayConfig(Config):
     save_replay: bool = Field(
         True, description="Put the replay buffer in checkpoints. Without it, a resume refills it and is not exact."
     )
+    her: bool = Field(False, description="Hindsight replay: also learn from each step as if it had another goal.")
+    her_strategy: Literal["future", "final", "episode"] = Field(
+        "future", description="Those goals were achieved later in the episode, at its end, or anywhere in it."
+    )
+    her_goals: int = Field(4, ge=1, le=64, description="Other goals for each step, each as likely as the real one.")
+    her_info: tuple[str, ...] = Field((), description="The keys of numbers in `info` that compute_reward reads.")
+
+    def extra_fields(self) -> dict[str, Extra]:
+        return {key: Extra("info") for key in self.her_info if self.her}
 
 
 class OffPolicyConfig(ReplayConfig, NetworkConfig):

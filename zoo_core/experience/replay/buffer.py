@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core.accel.bursts import assign, burst_step, depends_on, launch, uniform
-from zoo_core.api import Extra, InputError, Rollout, Spaces, require_memory
+from zoo_core.api import Collector, Context, Extra, InputError, Rollout, Spaces, require_memory
 from zoo_core.api.errors import available_memory
 from zoo_core.api.layouts import extra_bytes
 from zoo_core.experience.replay.episodes import EpisodeIndex
 from zoo_core.experience.replay.extras import ExtraStorage
+from zoo_core.experience.replay.hindsight import Hindsight
 from zoo_core.experience.replay.n_step import NStepWindows, Windows
 from zoo_core.experience.replay.priorities import Priorities, anneal_beta
 from zoo_core.experience.replay.storage import TransitionStorage
@@ -76,7 +77,9 @@ class Replay:
         episodes: bool = False,
     ) -> None:
         self.config = config
-        bookkeeping = _BOOKKEEPING_BYTES + extra_bytes(extras or {}) + _EPISODE_INDEX_BYTES * episodes
+        extras = {**config.extra_fields(), **(extras or {})}
+        bookkeeping = _BOOKKEEPING_BYTES + extra_bytes(extras) + _EPISODE_INDEX_BYTES * episodes
+        bookkeeping += Hindsight.bytes_a_transition(config.her_goals) * config.her
         self.capacity = _checked_capacity(config.buffer_size, spaces, rows, bookkeeping)
         self._rng = rng
         self._storage = TransitionStorage(spaces, self.capacity, rows)
@@ -84,6 +87,14 @@ class Replay:
         self._priorities = Priorities(self.capacity, config.priority_alpha) if config.prioritized else None
         self._extras = ExtraStorage(extras, self.capacity) if extras else None
         self._episodes = EpisodeIndex(self.capacity, rows) if episodes else None
+        self._hindsight = None
+        if config.her:
+            self._hindsight = Hindsight(self._storage, self._windows, config.her_strategy, config.her_goals)
+        self._info_keys = {
+            name: field.key or name
+            for name, field in extras.items()
+            if field.source == "info" and not field.before_step
+        }
         self._progress, self._beta = np.zeros(1), np.zeros(1)
         self._allocate(0)
 
@@ -95,9 +106,24 @@ class Replay:
         """Transitions added since the buffer was last empty. Start learning by this, and a refill needs no code."""
         return self._storage.added
 
+    def connect(self, context: Context, collector: Collector) -> None:
+        """With `her`, name the environments that judge goals before the first `add`. `OffPolicyLoop` does this."""
+        if self._hindsight is not None and not hasattr(self._hindsight, "judge"):
+            from zoo_core.envs.goals.judge import GoalJudge
+
+            self._hindsight.judge = GoalJudge(context.envs, collector)
+
+    def as_replayed(self, observations: np.ndarray) -> np.ndarray:
+        """For a normaliser: [rows, ...] observations, joined under `her` by copies that desire what they achieved."""
+        if self._hindsight is None:
+            return observations
+        return np.concatenate([observations, self._hindsight.judge.with_achieved_goals(observations)])
+
     def add(self, rollout: Rollout) -> None:
         """Copy every active step."""
-        storage = self._storage
+        storage, hindsight = self._storage, self._hindsight
+        if hindsight is not None and not hasattr(hindsight, "judge"):
+            raise InputError("her=true needs the environments. Call `replay.connect(context, collector)` before `add`.")
         if self._extras is not None:
             self._extras.check(rollout.extras, rollout.active.shape)
         ids, previous_ids = storage.add(rollout)
@@ -108,13 +134,21 @@ class Replay:
             self._episodes.add(ids, previous_ids, rollout.terminated | rollout.truncated, storage.oldest)
         if self._priorities is not None:
             self._priorities.advance(storage.oldest, storage.added)
+        if hindsight is not None:
+            for row, episode in hindsight.finished(ids, previous_ids, rollout.terminated | rollout.truncated):
+                fields = self.extras(episode)
+                hindsight.relabel(row, episode, {key: fields[name] for name, key in self._info_keys.items()}, self._rng)
 
     @burst_step
     def sample(self, batch_size: int, progress: float = 1.0) -> ReplayBatch:
         """Draw with replacement. `progress` is the fraction of the run that has passed, and sets beta."""
         self._draw(batch_size, progress)
-        returns, discounts, last_ids = self._windows.read(self._ids, self._sums)
-        return ReplayBatch(*self._storage.read(self._ids, last_ids), returns, discounts, self._weights, self._ids)
+        windows = self._windows.read(self._ids, self._sums)
+        if self._hindsight is None:
+            transitions = self._storage.read(self._ids, windows.last_ids)
+        else:
+            transitions = self._hindsight.read(self._ids, windows, self._rng)
+        return ReplayBatch(*transitions, windows.returns, windows.discounts, self._weights, self._ids)
 
     def sample_sequences(self, batch_size: int, steps: int, progress: float = 1.0) -> SequenceBatch:
         """Sequences whose first transitions are drawn as `sample` draws them. Their priorities are at `ids[0]`."""
@@ -137,6 +171,8 @@ class Replay:
 
     def sequences(self, ids: np.ndarray, steps: int) -> SequenceBatch:
         """Each of these transitions and those that follow it in its episode, up to `steps` in all, in new arrays."""
+        if self._hindsight is not None:
+            raise InputError("her=true relabels single steps, but this algorithm replays sequences. Leave `her` off.")
         if steps < 1 or np.ndim(ids) != 1 or not len(ids):
             raise InputError(f"Give a list of ids and 1 or more steps, not ids of shape {np.shape(ids)} and {steps}.")
         ids, rewards, terminated, active = self._windows.follow(self._held(ids), steps)
@@ -147,6 +183,8 @@ class Replay:
         """The extra fields of these transitions or, with `last`, of the steps that end their n-step windows."""
         if self._extras is None:
             return {}
+        if last and self._hindsight is not None and self.config.n_step > 1:
+            raise InputError("With her=true, a window's last step depends on the goal that it is given. Use n_step=1.")
         ids = self._held(ids)
         return self._extras.read(self._windows.read(ids).last_ids if last else ids)
 
@@ -209,7 +247,7 @@ class Replay:
 
     def _pieces(self) -> dict[str, Any]:
         pieces = {"storage": self._storage, "windows": self._windows, "priorities": self._priorities}
-        pieces |= {"extras": self._extras, "episodes": self._episodes}
+        pieces |= {"extras": self._extras, "episodes": self._episodes, "hindsight goals": self._hindsight}
         return {name: piece for name, piece in pieces.items() if piece is not None}
 
     def _allocate(self, batch_size: int) -> None:

@@ -66,6 +66,11 @@ class TransitionStorage:
         """The lowest id still held."""
         return self._counts.item(_OLDEST)
 
+    @property
+    def oldest_cell(self) -> np.ndarray:
+        """`oldest` as a view, for kernels."""
+        return self._counts[_OLDEST : _OLDEST + 1]
+
     def __getstate__(self) -> dict[str, Any]:
         # In a copy, `_out_bytes` would no longer be views of `_out`, and every read would give the same old batch.
         return vars(self) | {"_out": None}
@@ -116,6 +121,14 @@ class TransitionStorage:
         pool, _, _, frames, actions, masks = self._arrays.values()
         launch(_read, pool, frames, actions, masks, self._counts, ids, last_ids, *self._out_bytes)
         return self._out
+
+    def overwrite_read(self, ids: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> None:
+        """In both observations of the last read, set the bytes `targets` to the bytes `sources` of these successors.
+
+        An id of -1 leaves its row alone. Observations must not be stacks of frames.
+        """
+        pool, frames, out = self._arrays["pool"], self._arrays["frames"], self._out_bytes
+        launch(_overwrite, pool, frames, ids, sources, targets, out[0], out[3])
 
     def gather(self, ids: np.ndarray) -> Transitions:
         """The single transitions with these ids, which may have any shape, in new arrays."""
@@ -311,3 +324,20 @@ def _read(
         if stored_masks.shape[2]:
             _copy(stored_masks[first, _OBSERVATION], masks[index])
             _copy(stored_masks[last, _SUCCESSOR], successor_masks[index])
+
+
+@njit(cache=True, boundscheck=True)
+def _overwrite(
+    pool: np.ndarray,
+    frames: np.ndarray,
+    ids: np.ndarray,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    observations: np.ndarray,
+    successors: np.ndarray,
+) -> None:
+    for index in range(len(ids)):
+        if ids[index] >= 0:
+            frame = pool[frames[ids[index] % len(frames), _SUCCESSOR, 0]]
+            for byte in range(len(sources)):
+                observations[index, targets[byte]] = successors[index, targets[byte]] = frame[sources[byte]]

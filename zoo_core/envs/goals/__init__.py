@@ -1,0 +1,1 @@
+"""Environments with goals, on Gymnasium-Robotics' convention."""
