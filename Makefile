@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TEST_EXTRAS := atari,box2d,mujoco,minigrid,minatar,popgym,robotics,envpool,multiagent,ray,s3,search,report,video,dev
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint format speed
+.PHONY: demo test test-slow lint format speed speed-compiled start-up
 
 demo: $(VENV)/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S)-$$$$ && \
@@ -27,9 +27,22 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-speed: $(VENV)/.dev $(VENV)/sbx/.done $(VENV)/rllib/.done
-	$(PIP) --editable ".[peers]"
+speed: speed-compiled $(VENV)/sbx/.done $(VENV)/rllib/.done
 	$(BIN)/python benchmarks/speed.py --sbx $(VENV)/sbx/bin/python --rllib $(VENV)/rllib/bin/python
+
+speed-compiled: $(VENV)/.dev $(VENV)/rejax/.done
+	$(PIP) --editable ".[peers]"
+	$(BIN)/python benchmarks/speed_compiled.py --rejax $(VENV)/rejax/bin/python
+
+start-up: $(VENV)/.core
+	$(BIN)/python benchmarks/start_up.py
+
+# Rejax 0.1.3 needs gymnax 0.0.9, though it allows later versions.
+$(VENV)/rejax/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet jax==0.10.2 flax==0.12.8 optax==0.2.9 distrax==0.1.9 gymnasium matplotlib seaborn
+	$(@D)/bin/python -m pip install --quiet --no-deps rejax==0.1.3 gymnax==0.0.9
+	@touch $@
 
 # Each peer has an environment of its own, since RLlib pins an older Gymnasium.
 $(VENV)/sbx/.done: PEER := sbx-rl==0.28.0

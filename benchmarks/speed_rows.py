@@ -10,7 +10,7 @@ import numpy as np
 
 NATURE_CNN, ITS_FIRST_LAYER = 9_350_000, 3_280_000
 """Multiplications for one frame stack."""
-SIZES = {"CartPole-v1": (4, 2), "LunarLander-v3": (8, 4), "Hopper-v5": (11, 3)}
+SIZES = {"CartPole-v1": (4, 2), "LunarLander-v3": (8, 4), "Hopper-v5": (11, 3), "Pendulum-v1": (3, 1)}
 
 
 def minatar_breakout() -> gymnasium.Env:
@@ -191,3 +191,17 @@ ROWS = {
         workers=(1, 2),
     ),
 }
+
+
+def compiled(row: Row, target: float, **changes: Any) -> Row:
+    return replace(row, target=target, settings={"env_factory": "compiled"}, **changes)
+
+
+COMPILED_ROWS = {
+    "ppo-default": compiled(ROWS["ppo-default"], 2),
+    "ppo-batched": compiled(ROWS["ppo-batched"], 1.6),
+    "ppo-pendulum": compiled(ppo("Pendulum-v1", 4, 1024, 256, 2, None, ours={"activation": "relu"}), 1.7, warm_up=8192),
+    "sac-small": compiled(ROWS["sac-small"], 1.7),
+    "es": compiled(ROWS["es"], 150),
+}
+"""Their targets are over Rejax. It has no `es`, so that one is a multiple of ARS's speed on Gymnasium's CartPole."""

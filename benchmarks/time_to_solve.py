@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from saved_results import save_result
+from start_up import AS_INSTALLED
 
 SOLVED, EVAL_EVERY, STEPS, SEEDS = 475, 5_000, 100_000, range(5)
 HERE = Path(__file__).parent
@@ -22,7 +23,9 @@ PICTURE = HERE.parent / "docs" / "cartpole.svg"
 def timed(command: list) -> dict:
     """Each side prints `MARK` and an evaluation return, or `MARK` alone as training begins."""
     start, marks = time.perf_counter(), []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=AS_INSTALLED
+    ) as process:
         for words in map(str.split, process.stdout):
             if words[:1] == ["MARK"]:
                 marks.append([round(time.perf_counter() - start, 2), *map(float, words[1:])])

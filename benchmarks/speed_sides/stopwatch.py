@@ -15,6 +15,10 @@ class Timing(NamedTuple):
         return self.steps / self.seconds
 
 
+class EndedEarly(Exception):
+    """The run's budget ended before its time did. Raise the row's `warm_up`."""
+
+
 class _TimeIsUp(BaseException):
     """Not an `Exception`, which a library might catch on behalf of its callbacks."""
 
@@ -44,5 +48,5 @@ class Stopwatch:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
         if kind is None:
-            raise RuntimeError("The run's budget ended before its time did. Raise the row's `warm_up`.")
+            raise EndedEarly
         return kind is _TimeIsUp
