@@ -30,9 +30,10 @@ ACTOR_CRITIC = {
     "LunarLander-v3": (150, 1_000_000),
     HIDDEN: (300, 1_000_000),
 }
+SOFT = {"Pendulum-v1": (-175, 20_000), "LunarLanderContinuous-v3": (250, 200_000), "HalfCheetah-v5": (4500, 100_000)}
 TARGETS: dict[str, dict[str, tuple[int, int]]] = {
     "pg": POLICY_GRADIENT,
-    "ppo": {**POLICY_GRADIENT, "Hopper-v5": (2000, 1_000_000)},
+    "ppo": {**POLICY_GRADIENT, "Hopper-v5": (2000, 1_000_000), "MountainCarContinuous-v0": (88, 100_000)},
     "a2c": ACTOR_CRITIC,
     "a3c": ACTOR_CRITIC,
     "dqn": {
@@ -48,7 +49,10 @@ TARGETS: dict[str, dict[str, tuple[int, int]]] = {
         "LunarLander-v3": (200, 5_000_000),
         "Swimmer-v5": (300, 3_000_000),
     },
-    "sac": {"Pendulum-v1": (-175, 20_000)},
+    "sac": {**SOFT, "MountainCarContinuous-v0": (90, 50_000), "CartPole-v1": (495, 100_000)},
+    "tqc": SOFT,
+    "td3": {**SOFT, "LunarLanderContinuous-v3": (200, 300_000)},
+    "ddpg": {"Pendulum-v1": SOFT["Pendulum-v1"]},
 }
 """The (return to reach, step budget) of each cell."""
 

@@ -114,6 +114,18 @@ def sac(width: int, batch: int, warm_up: int, target: float) -> Row:
     return Row("sac", "Pendulum-v1", warm_up, target, work, ours, "SAC", peer)
 
 
+def td3(target: float) -> Row:
+    actor, critic = dense(3, 64, 64, 1), dense(4, 64, 64, 1)
+    work = 100 * (actor + 8 * critic + (3 * actor + 2 * critic) / 2)
+    return replace(sac(64, 100, 600, target), algorithm="td3", peer_class="TD3", multiplications=work)
+
+
+def tqc(target: float) -> Row:
+    """Both sides have two critics of 25 quantiles, and drop two for each."""
+    work = 100 * (4 * dense(3, 64, 64, 2) + 12 * dense(4, 64, 64, 25))
+    return replace(sac(64, 100, 600, target), algorithm="tqc", peer_class="TQC", multiplications=work)
+
+
 def pong(target: float | None, factory: str) -> Row:
     return ppo(
         "PongNoFrameskip-v4",
@@ -172,6 +184,8 @@ ROWS = {
     "dqn-minatar": dqn_minatar(5),
     "sac-small": sac(64, 100, 600, 22),
     "sac": sac(256, 256, 400, 2.5),
+    "td3": td3(15),
+    "tqc": tqc(15),
     "es": Row(
         "es",
         "CartPole-v1",

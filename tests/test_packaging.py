@@ -90,7 +90,7 @@ def assert_every_built_in_works(venv, folder):
     assert listed["suites"] == list(list_suites())
     trained = json.loads(venv.run("python", "-c", TRAIN_ALL, *BUILT_IN, cwd=folder))
     assert all(trained[name][0] > 0 for name in BUILT_IN), trained
-    assert [trained[name][1] for name in ("ppo", "dqn", "es", "a3c", "sac")] == ["cartpole"] * 4 + ["pendulum"]
+    assert [trained[name][1] for name in ("ppo", "dqn", "es", "sac", "td3")] == ["cartpole"] * 4 + ["pendulum"]
 
 
 def test_the_wheel_holds_every_file_of_the_core_and_the_plugins(wheel, repository):

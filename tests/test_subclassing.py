@@ -27,7 +27,7 @@ PINNED = {
         "zoo_sac.trainer:SAC",
         "target target_parameters actor_optimizer critic_optimizer collector replay rng width target_entropy "
         "critic_gradient actor_gradient",
-        "update() critic_loss(batch, noise) actor_loss(observations, noise)",
+        "update() critic_loss(batch, noise) actor_loss(observations, noise, masks=None)",
     ),
     "a2c": ("zoo_a3c.a2c:A2C", "optimizer collector learner", ""),
     "a3c": (
@@ -96,7 +96,7 @@ def test_the_example_in_the_docs_trains_with_its_own_loss(tmp_path):
     decayed = trained("ppo", "CartPole-v1", tmp_path / "own", 64, config, trainer=example["spec"].trainer, accel=False)
     assert decayed.optimizer.parameters.values.norm() < plain.optimizer.parameters.values.norm()
     assert [line["train/rounds"] for line in lines_of(tmp_path / "own")] == [1, 2, 3, 4]
-    assert decayed.state_dict().keys() == {*plain.saved, "rounds"}
+    assert decayed.state_dict().keys() == {*plain.state_dict(), "rounds"}
 
 
 @pytest.mark.parametrize(

@@ -23,11 +23,15 @@ TINY = {
     "rainbow": REPLAY | {"num_envs": 2, "target_every": 10, "hidden": [], "head_size": 4, "atoms": 5},
     "pqn": ON_POLICY | {"minibatch_size": 8, "epochs": 2},
     "sac": REPLAY | {"train_every": 8},
+    "tqc": REPLAY | {"train_every": 8, "quantiles": 5, "noise_beta": 1, "noise_steps": 30},
+    "td3": REPLAY | {"train_every": 8, "random_steps": 600, "noise_beta": 1, "noise_steps": 30},
+    "ddpg": REPLAY | {"train_every": 8},
     "es": {"hidden": [4], "population": 4, "noise_size": 1000},
     "online-es": {"hidden": [4], "num_envs": 2, "lives": 1, "least_rows": 2, "update_ticks": 8, "noise_size": 1000},
 }
 
-VARIANTS = ("qr-dqn", "rainbow", "pqn")
+CONTINUOUS_ONLY = ("td3", "ddpg", "tqc")
+VARIANTS = ("ddpg", "tqc", "qr-dqn", "rainbow", "pqn")
 """They share most of their code with another algorithm, so the costlier tests of them are in the slow suite."""
 EVERY = [pytest.param(name, marks=[pytest.mark.slow] * (name in VARIANTS)) for name in TINY]
 

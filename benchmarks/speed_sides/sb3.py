@@ -1,11 +1,13 @@
 """Stable-Baselines3 on a speed row."""
 
+import numpy as np
 import sb3_contrib
 import stable_baselines3
 import torch
 from sb3_contrib.common.vec_env import AsyncEval
 from speed_rows import Row, minatar_breakout
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 from torch import nn
@@ -34,11 +36,13 @@ def time_row(row: Row, seconds: float, threads: int, workers: int) -> Timing:
     settings = {"policy": "MlpPolicy", **row.peer}
     if row.env is minatar_breakout:
         settings["policy_kwargs"] = {"features_extractor_class": MinAtarFeatures, "net_arch": []}
+    if row.peer_class == "TD3":
+        settings["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
     learner = getattr(stable_baselines3, row.peer_class, None) or getattr(sb3_contrib, row.peer_class)
     model = learner(env=env, seed=0, device="cpu", **settings)
     updates, options = [], {}
     if not evolves:
-        optimizer = model.critic.optimizer if row.peer_class == "SAC" else model.policy.optimizer
+        optimizer = model.critic.optimizer if row.peer_class in ("SAC", "TD3", "TQC") else model.policy.optimizer
         optimizer.register_step_post_hook(lambda *_: updates.append(1))
     elif workers > 1:
         options["async_eval"] = AsyncEval([lambda: make_vec_env(row.env)] * workers, model.policy)

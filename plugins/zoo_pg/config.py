@@ -3,13 +3,14 @@ from typing import Annotated
 from pydantic import Field
 
 from zoo_core.api import ActorCriticConfig, ParallelWork
+from zoo_core.experience import NoiseConfig
 from zoo_core.losses import Schedule
 from zoo_core.nets import OptimizerConfig
 
 KLCoefficient = Annotated[float, Field(ge=0, description="First weight of the KL penalty; 0 switches it off.")]
 
 
-class PPOConfig(OptimizerConfig, ActorCriticConfig):
+class PPOConfig(NoiseConfig, OptimizerConfig, ActorCriticConfig):
     num_envs: int = Field(8, ge=1, description="Environment copies that step together.")
     rollout_steps: int = Field(128, ge=1, description="Steps of each copy between rounds of learning.")
     minibatch_size: int = Field(128, ge=1, description="Samples in each update.")

@@ -9,6 +9,7 @@ from torch import Tensor
 from zoo_core.accel import Burst, Minibatches, stop_above
 from zoo_core.api import Context, Policy, Report, Rollout, Trainer
 from zoo_core.experience import (
+    Exploration,
     RewardScaler,
     flatten_steps,
     generalized_advantages,
@@ -28,13 +29,15 @@ class PolicyGradient(Trainer):
     network: ActorCritic
     _explained_variance: float | None = None
     saved = ("network", "optimizer", "collector", "reward_scaler", "rng", "kl_coefficient")
+    also_saved = ("_exploration",)
     live_settings = ("learning_rate", "clip", "entropy_coefficient", "epochs", "gae_lambda", "kl_target")
 
     def __init__(self, config: PPOConfig, context: Context) -> None:
         super().__init__(config, context)
         self.network = context.new_policy()
         self.optimizer = new_optimizer(config, self.network, eps=1e-5, max_grad_norm=config.max_grad_norm)
-        self.collector = context.collector(self.network, config.num_envs)
+        self._exploration = Exploration(config, self.network, context.rng("exploration"))
+        self.collector = context.collector(self._exploration.policy, config.num_envs)
         self.reward_scaler = RewardScaler(self.collector.rows, config.gamma)
         self.rng = context.rng("minibatches")
         self.kl_coefficient = config.kl_coefficient

@@ -12,7 +12,16 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             trainer="zoo_sac.trainer:SAC",
             policy="zoo_sac.policy:SquashedPolicy",
             config="zoo_sac.config:SACConfig",
-            supports=Supports(actions=("continuous",), unbounded_actions=False),
+            supports=Supports(actions=("continuous", "discrete"), masks=True, unbounded_actions=False),
             presets="zoo_sac:presets/sac.toml",
-        )
+        ),
+        AlgorithmSpec(
+            name="tqc",
+            summary="Truncated quantile critics: SAC whose critics learn the distribution of the return",
+            trainer="zoo_sac.tqc:TQC",
+            policy="zoo_sac.tqc:QuantilePolicy",
+            config="zoo_sac.config:TQCConfig",
+            supports=Supports(actions=("continuous",), unbounded_actions=False),
+            presets="zoo_sac:presets/tqc.toml",
+        ),
     ]

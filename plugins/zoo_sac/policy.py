@@ -1,4 +1,4 @@
-"""A tanh-squashed normal actor, and the critics that it learns from."""
+"""A tanh-squashed normal actor, or a categorical one, and the critics that it learns from."""
 
 import math
 
@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from zoo_core.api import Policy, Spaces
 from zoo_core.losses import squashed_sample
 from zoo_core.nets import Normalizer, Torso, TwinCritics, linear
-from zoo_sac.config import SACConfig
+from zoo_sac.config import SoftConfig
+from zoo_sac.discrete import CategoricalActor, OptionCritics
 
 _LOG_STD_RANGE = (-10.0, 2.0)
 
 
 class Actor(nn.Module):
-    def __init__(self, config: SACConfig, spaces: Spaces) -> None:
+    def __init__(self, config: SoftConfig, spaces: Spaces) -> None:
         super().__init__()
         self.torso = Torso(spaces.observation, config, hidden=(256, 256), activation="relu")
         self.head = linear(self.torso.size, 2 * spaces.action.width, gain=0.01)
@@ -31,16 +32,27 @@ class Actor(nn.Module):
 class SquashedPolicy(Policy):
     """The critics play no part in acting. They are kept here so that `--init-from` brings them along."""
 
-    def __init__(self, config: SACConfig, spaces: Spaces) -> None:
+    def __init__(self, config: SoftConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.normalizer = Normalizer(spaces.observation, config.normalize_observations)
-        self.actor = Actor(config, spaces)
-        self.critics = TwinCritics(config, spaces)
+        self.actor = CategoricalActor(config, spaces) if spaces.action.choices else Actor(config, spaces)
+        self.critics = self.new_critics(config, spaces)
+
+    def new_critics(self, config: SoftConfig, spaces: Spaces) -> nn.Module:
+        return OptionCritics(config, spaces) if spaces.action.choices else TwinCritics(config, spaces)
 
     def forward(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        return self.actor(self.normalizer(observations), noise)[0], state
+        inputs = self.normalizer(observations)
+        if self.spaces.action.choices:
+            return self.actor(inputs, masks).sample(noise), state
+        return self.actor(inputs, noise)[0], state
+
+    def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor | None:
+        if not self.spaces.action.choices:
+            return None
+        return self.actor(self.normalizer(observations), masks).logits.softmax(1)
 
     def inspect_q_values(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, actions: Tensor | None

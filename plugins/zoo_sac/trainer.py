@@ -2,15 +2,16 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo_core.accel import Burst, current, standard_normal
 from zoo_core.api import Context, Report, Trainer
-from zoo_core.experience import OffPolicyLoop, Replay, ReplayBatch
-from zoo_core.losses import scheduled, soft_values, temperature_losses
+from zoo_core.experience import Exploration, OffPolicyLoop, Replay, ReplayBatch
+from zoo_core.losses import expected_soft_values, scheduled, soft_values, temperature_losses
 from zoo_core.nets import new_optimizer, polyak_update, target_network
 from zoo_sac.config import SACConfig
 from zoo_sac.policy import SquashedPolicy
@@ -22,6 +23,7 @@ class SAC(Trainer):
     config: SACConfig
     network: SquashedPolicy
     saved = ("network", "target", "actor_optimizer", "critic_optimizer", "collector", "replay", "rng")
+    also_saved = ("_exploration",)
     live_settings = ("learning_rate", "updates_per_train")
 
     def __init__(self, config: SACConfig, context: Context) -> None:
@@ -30,12 +32,15 @@ class SAC(Trainer):
         self.target, self.target_parameters = target_network(self.network.critics)
         self.actor_optimizer = new_optimizer(config, self.network, self.network.actor.parameters())
         self.critic_optimizer = new_optimizer(config, self.network, self.network.critics.parameters())
-        self.collector = context.collector(self.network, config.num_envs)
+        self._exploration = Exploration(config, self.network, context.rng("exploration"), config.random_steps)
+        self.collector = context.collector(self._exploration.policy, config.num_envs)
         extras = self.network.extra_fields()
         self.replay = Replay(config, context.spaces, self.collector.rows, context.rng("replay"), extras=extras)
         self.rng = context.rng("actions in updates")
         self.width = context.spaces.action.width
-        self.target_entropy = -self.width if config.target_entropy is None else config.target_entropy
+        options = context.spaces.action.options
+        usual = config.target_entropy_ratio * math.log(options) if options else -self.width
+        self.target_entropy = usual if config.target_entropy is None else config.target_entropy
         self.critic_gradient = context.accel.gradient(self.critic_loss, self.critic_optimizer.parameters)
         self.actor_gradient = context.accel.gradient(self.actor_loss, self.actor_optimizer.parameters)
 
@@ -61,18 +66,17 @@ class SAC(Trainer):
         noise = standard_normal(self.rng, (2, config.batch_size, self.width))
         _, (errors, critic_metrics) = self.critic_gradient(batch, noise[0])
         self.critic_optimizer.step(learning_rate)
-        _, actor_metrics = self.actor_gradient(batch.observations, noise[1])
+        masks = () if batch.masks is None else (batch.masks,)
+        _, actor_metrics = self.actor_gradient(batch.observations, noise[1], *masks)
         self.actor_optimizer.step(learning_rate)
         polyak_update(self.target_parameters, self.critic_optimizer.parameters, config.tau)
         self.replay.update_priorities(batch.ids, errors)
         return critic_metrics | actor_metrics
 
     def critic_loss(self, batch: ReplayBatch, noise: Tensor) -> tuple[Tensor, tuple[Tensor, dict[str, Tensor]]]:
-        actor, normalizer = self.network.actor, self.network.normalizer
+        normalizer = self.network.normalizer
         with torch.no_grad():
-            next_obs = normalizer(batch.successors)
-            actions, log_probs = actor(next_obs, noise)
-            next_values = soft_values(self.target(next_obs, actions), log_probs, actor.log_temperature.exp())
+            next_values, _ = self._soft_values(self.target, normalizer(batch.successors), noise, batch.successor_masks)
             targets = batch.returns + batch.discounts * next_values
         values = self.network.critics(normalizer(batch.observations), batch.actions)
         errors = values - targets
@@ -80,11 +84,27 @@ class SAC(Trainer):
         td_errors = errors.abs().mean(0)
         return loss, (td_errors, {"critic_loss": loss, "q": values.mean(), "td_error": td_errors.mean()})
 
-    def actor_loss(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def actor_loss(
+        self, observations: Tensor, noise: Tensor, masks: Tensor | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """The temperature is among the actor's parameters, so this one loss trains both."""
-        actor, inputs = self.network.actor, self.network.normalizer(observations)
+        network, config = self.network, self.config
+        target: float | Tensor = self.target_entropy
+        values, log_probs = self._soft_values(network.critics, network.normalizer(observations), noise, masks)
+        if masks is not None and config.target_entropy is None:
+            # A target that a state with few allowed actions cannot reach would raise the temperature for ever.
+            target = config.target_entropy_ratio * masks.float().sum(1).clamp(min=1).log()
+        loss, log_temperature = -values.mean(), network.actor.log_temperature
+        metrics = {"actor_loss": loss, "entropy": -log_probs.mean(), "temperature": log_temperature.detach().exp()[0]}
+        return loss + temperature_losses(log_temperature, log_probs, target).mean(), metrics
+
+    def _soft_values(
+        self, critics: nn.Module, inputs: Any, noise: Tensor, masks: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The soft value of the actor's action, and its log-probability; for a discrete choice, their means."""
+        actor = self.network.actor
         temperature = actor.log_temperature.detach().exp()
+        if self.network.spaces.action.choices:
+            return expected_soft_values(critics(inputs), actor(inputs, masks).logits, temperature)
         actions, log_probs = actor(inputs, noise)
-        loss = -soft_values(self.network.critics(inputs, actions), log_probs, temperature).mean()
-        metrics = {"actor_loss": loss, "entropy": -log_probs.mean(), "temperature": temperature[0]}
-        return loss + temperature_losses(actor.log_temperature, log_probs, self.target_entropy).mean(), metrics
+        return soft_values(critics(inputs, actions), log_probs, temperature), log_probs

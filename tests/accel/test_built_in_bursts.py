@@ -19,6 +19,7 @@ CASES = {
     "rainbow": ("rainbow", "CartPole-v1", {}),
     "pqn": ("pqn", "CartPole-v1", {}),
     "sac": ("sac", "Pendulum-v1", {"updates_per_train": 3}),
+    "td3": ("td3", "Pendulum-v1", {"updates_per_train": 3, "policy_delay": 3}),
 }
 
 

@@ -143,7 +143,7 @@ def test_an_unsaved_buffer_is_refilled_before_learning_goes_on(tmp_path, caplog)
     assert result.updates == 500 - 2 * 31
 
 
-@pytest.mark.parametrize(("algorithm", "env"), [("dqn", "Pendulum-v1"), ("sac", "CartPole-v1")])
+@pytest.mark.parametrize(("algorithm", "env"), [("dqn", "Pendulum-v1"), ("tqc", "CartPole-v1")])
 def test_the_wrong_kind_of_action_is_refused(tmp_path, algorithm, env):
     with pytest.raises(InputError, match="continuous"):
         train(algorithm, env, tmp_path, 100)

@@ -147,7 +147,7 @@ def test_a_fault_fails_no_other_check(install, zoo, fault):
 def test_the_checks_follow_from_what_is_declared():
     names = {name: {case.name for case in cases(name)} for name in ("ppo", "dqn", "sac")}
     assert names["ppo"] - names["dqn"] == {"continuous-target", "memory"}
-    assert names["ppo"] - names["sac"] == {"masks", "memory"}
+    assert names["ppo"] - names["sac"] == {"memory"}
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def test_a_sound_environment_passes(fault):
     assert results["episode-end"].seen == "200 episodes of 10 to 10 steps"
     fitting = results["algorithms"].seen.split(", ")
     assert "dqn" in fitting
-    assert "sac" not in fitting
+    assert "tqc" not in fitting
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import zoo_core
 from small_envs import Drift
-from tiny_runs import EVERY, TINY, contents, lines_of, outcome, rewind
+from tiny_runs import CONTINUOUS_ONLY, EVERY, TINY, contents, lines_of, outcome, rewind
 from zoo_core.api import InputError, Observer, RunError
 from zoo_core.registry.discovery import installed
 from zoo_core.storage.folder import RunFolder
@@ -28,7 +28,7 @@ def settings_of(algorithm="pg", **changes):
     return {
         "algorithm": algorithm,
         "env": "small_envs:Drift",
-        "env_args": {"continuous": algorithm in ("sac", "pg")},
+        "env_args": {"continuous": algorithm in ("sac", "pg", *CONTINUOUS_ONLY)},
         "config": TINY[algorithm],
         "steps": 1200,
         "workers": 1,

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from zoo_core.experience.collector import LocalCollector
+from zoo_core.experience.exploration import Exploration, NoiseConfig
 from zoo_core.experience.off_policy import OffPolicyLoop
 from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
 from zoo_core.experience.returns import RewardScaler, generalized_advantages, in_blocks, successor_values
@@ -13,8 +14,10 @@ if TYPE_CHECKING:
     from zoo_core.experience.replay import NStepWindows, Replay, ReplayBatch, SequenceBatch, SumTree, TransitionStorage
 
 __all__ = [
+    "Exploration",
     "LocalCollector",
     "NStepWindows",
+    "NoiseConfig",
     "OffPolicyConfig",
     "OffPolicyLoop",
     "Replay",

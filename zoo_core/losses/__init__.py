@@ -1,7 +1,8 @@
 """Losses and schedules as pure functions. A loss gives one result for each sample, so the caller weighs them."""
 
-from zoo_core.losses.distributional import categorical_projection, quantile_huber
-from zoo_core.losses.maximum_entropy import soft_values, squashed_sample, temperature_losses
+from zoo_core.losses.deterministic import smoothed_actions
+from zoo_core.losses.distributional import categorical_projection, quantile_huber, truncated_quantiles
+from zoo_core.losses.maximum_entropy import expected_soft_values, soft_values, squashed_sample, temperature_losses
 from zoo_core.losses.policy_gradient import adapt_kl_coefficient, clipped_surrogate
 from zoo_core.losses.q_learning import best_actions, huber, q_targets
 from zoo_core.losses.schedules import LossWeight, Schedule, linear_schedule, scheduled
@@ -13,12 +14,15 @@ __all__ = [
     "best_actions",
     "categorical_projection",
     "clipped_surrogate",
+    "expected_soft_values",
     "huber",
     "linear_schedule",
     "q_targets",
     "quantile_huber",
     "scheduled",
+    "smoothed_actions",
     "soft_values",
     "squashed_sample",
     "temperature_losses",
+    "truncated_quantiles",
 ]

@@ -20,6 +20,12 @@ def quantile_huber(quantiles: Tensor, targets: Tensor, delta: float = 1.0) -> Te
     return (losses + slopes.mean(-2) * (quantiles - quantiles.detach())).mean(-1)
 
 
+def truncated_quantiles(quantiles: Tensor, dropped: int) -> Tensor:
+    """Pool [critics, rows, n] quantiles, and drop the highest `dropped` for each critic (Kuznetsov et al. 2020)."""
+    critics, _, count = quantiles.shape
+    return quantiles.transpose(0, 1).flatten(1).sort(1).values[:, : critics * (count - dropped)]
+
+
 def categorical_projection(values: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
     """Move the probabilities of [..., m] values onto n rising atoms (Bellemare et al. 2017, equation 7).
 

@@ -21,7 +21,14 @@ def soft_values(twin_values: Tensor, log_probs: Tensor, temperature: Tensor) -> 
     return torch.minimum(twin_values[0], twin_values[1]) - temperature * log_probs
 
 
-def temperature_losses(log_temperature: Tensor, log_probs: Tensor, target_entropy: float) -> Tensor:
+def expected_soft_values(twin_values: Tensor, logits: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+    """For [2, rows, options] values, the means of `soft_values` and of the log-probability (Christodoulou 2019)."""
+    log_probs = logits.log_softmax(1)
+    probabilities = log_probs.exp()
+    return (probabilities * soft_values(twin_values, log_probs, temperature)).sum(1), (probabilities * log_probs).sum(1)
+
+
+def temperature_losses(log_temperature: Tensor, log_probs: Tensor, target_entropy: float | Tensor) -> Tensor:
     """The loss of `log_temperature`, which is often called `log_alpha` (section 5).
 
     Descending it raises the temperature while entropy is below its target, and leaves the actor alone.

@@ -41,3 +41,7 @@ class TwinCritics(nn.Module):
         """The [critics, rows] values, or [critics, rows, outputs] if there are several, such as quantiles."""
         joint = torch.cat([self.encoder(inputs), actions], 1)
         return torch.stack([twin(joint).squeeze(1) for twin in self.twins])
+
+    def first(self, inputs: Tensor | dict[str, Tensor], actions: Tensor) -> Tensor:
+        """The values of the first critic alone."""
+        return self.twins[0](torch.cat([self.encoder(inputs), actions], 1)).squeeze(1)
