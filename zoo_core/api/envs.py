@@ -188,4 +188,5 @@ class EnvSource(Protocol):
     def spaces(self) -> Spaces: ...
 
     def open(self, indices: Sequence[int], *, native: bool = True) -> VectorEnv:
-        """The copies with these indices, not yet reset. With `native=False` they always support `play`."""
+        """The copies with these indices, not yet reset. With `native=False` they always support `play`, and are
+        fewer if the environment allows no more."""

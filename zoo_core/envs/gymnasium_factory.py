@@ -15,6 +15,7 @@ import gymnasium
 
 from zoo_core.api import EnvFactory, EnvPackageSpec, InputError, ZooError
 from zoo_core.api.errors import missing_extra, unknown
+from zoo_core.envs.given.batches import as_batch
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 
@@ -61,8 +62,8 @@ def resolve(env: str | Callable[..., Any]) -> str | Callable[..., Any]:
         return _registered(env)
     if not callable(env):
         raise InputError(
-            f"The environment must be an id or something to call, not a {type(env).__name__}. Several copies are "
-            "needed, so pass its class or a function that makes one."
+            f"The environment must be an id, a gymnasium.Env, a VectorEnv, a VecEnv or something to call, not a "
+            f"{type(env).__name__}. Pass its class or a function that makes one."
         )
     return env
 
@@ -123,6 +124,8 @@ def is_pettingzoo(made: Any) -> bool:
 def _require_gymnasium(made: Any) -> gymnasium.Env:
     if isinstance(made, gymnasium.Env):
         return made
+    if (batch := as_batch(made)) is not None:
+        return batch
     if is_pettingzoo(made):
         made.close()
         raise MultiAgentError(
@@ -131,7 +134,9 @@ def _require_gymnasium(made: Any) -> gymnasium.Env:
         )
     if any(base.__module__.partition(".")[0] == "gym" for base in type(made).__mro__):
         raise old_api_error("is written for the old gym package")
-    raise InputError(f"The environment's callable gave a {type(made).__name__}. It must give one gymnasium.Env.")
+    raise InputError(
+        f"The environment's callable gave a {type(made).__name__}. It must give a gymnasium.Env or a batch of them."
+    )
 
 
 def old_api_error(sign: str) -> InputError:

@@ -91,6 +91,28 @@ class Leaf:
             return Part(name, shape, "uint8")
         return Part(name, shape, peak=_peak(space) if isinstance(space, spaces.Box) else 1.0)
 
+    def write_rows(self, out: np.ndarray, observations: Any) -> None:
+        """`write` for a whole batch, each leaf of which has a leading axis."""
+        for key in self.path:
+            observations = observations[key]
+        values = np.asarray(observations).reshape(len(out), *self.space.shape)
+        if not self.one_hot:
+            values = self._within_limits(values)
+            out[...] = (np.moveaxis(values, -1, -3) if self.channels_last else values).reshape(out.shape)
+            return
+        indices = values.reshape(len(out), -1).astype(np.int64) - self.first
+        if (outside := ((indices < 0) | (indices >= self.sizes)).any(1)).any():
+            raise ValueError(f"{values[outside][0]!r} is outside {self.space}")
+        out.fill(0)
+        np.put_along_axis(out, indices + self.offsets, 1, 1)
+
+    def _within_limits(self, values: np.ndarray) -> np.ndarray:
+        if self.limits is None:
+            return values
+        if values.min() < self.limits[0] or values.max() > self.limits[1]:
+            raise ValueError("{!r} has values outside [{:,}, {:,}]".format(self.part.name, *self.limits))
+        return values.astype(np.int64) - self.origin
+
     def describe(self) -> str:
         part, size = self.part, "x".join(map(str, self.part.shape))
         if part.own is not None:
@@ -112,11 +134,7 @@ class Leaf:
         for key in self.path:
             observation = observation[key]
         if not self.one_hot:
-            value = np.asarray(observation)
-            if self.limits is not None:
-                if value.min() < self.limits[0] or value.max() > self.limits[1]:
-                    raise ValueError("{!r} has values outside [{:,}, {:,}]".format(self.part.name, *self.limits))
-                value = value.astype(np.int64) - self.origin
+            value = self._within_limits(np.asarray(observation))
             out[...] = (np.moveaxis(value, -1, -3) if self.channels_last else value).reshape(out.shape)
             return
         out.fill(0)
@@ -160,6 +178,7 @@ class ObservationCodec:
             raise InputError("The observation space is empty. Give it at least one value.")
         parts = tuple(leaf.part for leaf in self.leaves)
         self.layout = ObservationLayout(parts, frames if len(parts) == 1 and parts[0].shape[0] % frames == 0 else 1)
+        self._spans = self.layout.spans()
 
     def describe(self) -> str:
         if not self.leaves[0].path:
@@ -179,6 +198,11 @@ class ObservationCodec:
                 leaf.write(out, observation)
 
         return write
+
+    def write_rows(self, batch: np.ndarray, observations: Any) -> None:
+        flat = batch.reshape(len(batch), -1)
+        for leaf, span in zip(self.leaves, self._spans, strict=True):
+            leaf.write_rows(flat[:, span].view(leaf.part.dtype), observations)
 
     def floats(self, batch: np.ndarray) -> np.ndarray | None:
         """A [rows, n] view of the values that could be non-finite."""

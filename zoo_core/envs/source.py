@@ -16,13 +16,15 @@ from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.compiled import compiled_batch
+from zoo_core.envs.given.instances import Instance
 from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.readings import is_settled, settle
 from zoo_core.envs.sampling import random_play, sample_parts
 from zoo_core.envs.spaces import leaves
-from zoo_core.envs.wrappers import MASK, layers, prepare
+from zoo_core.envs.wrappers import MASK, layers, normalizing, prepare
 from zoo_core.preprocessors.action_masks import mask_source
+from zoo_core.registry import references
 
 _TIMED_STEPS = 20
 _TIMED_SECONDS = 0.05
@@ -45,6 +47,10 @@ class Source:
     """What some parts of the observation held under random play, until their reading is settled."""
     masks_after: int | None = None
     """If an `action_masks()` method goes unused, after how many of the preprocessors it is to be read."""
+    normalized_by: tuple[str, ...] = ()
+    """Wrappers that keep running statistics, which a policy would not take along."""
+    was_made: bool = True
+    """Whether an environment has been made with exactly these arguments."""
 
     @classmethod
     def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "Source":
@@ -70,7 +76,8 @@ class Source:
         unsaved = trial.unsaved_wrappers()
         unused = places[-1] if places and actions.layout.choices and not actions.layout.masked else None
         request = dataclasses.replace(request, read_as=observations.read_as)
-        return cls(factory, request, seed, observations, actions, seconds, registration, unsaved, sample, unused)
+        found = (observations, actions, seconds, registration, unsaved, sample, unused, normalizing(layers(env)))
+        return cls(factory, request, seed, *found)
 
     def read_as(self, settled: tuple[str, ...]) -> Self:
         observations = ObservationCodec(self.observations.space, self.observations.frames, settled)
@@ -85,9 +92,19 @@ class Source:
     def plays_itself(self) -> bool:
         return False
 
+    @property
+    def cannot_copy(self) -> str | None:
+        """If the user gave an instance and it is the only one that there can be, the reason."""
+        return self.request.env.obstacle if isinstance(self.request.env, Instance) else None
+
+    @property
+    def fixed_copies(self) -> int | None:
+        """How many copies training has, if that is not for the algorithm to choose."""
+        return 1 if self.cannot_copy else None
+
     def for_evaluation(self, args: Mapping[str, Any]) -> "Source":
         request = dataclasses.replace(self.request, args={**self.request.args, **args}, training=False)
-        return dataclasses.replace(self, request=request)
+        return dataclasses.replace(self, request=request, was_made=self.was_made and not args)
 
     def open(
         self, indices: Sequence[int], *, native: bool = True, arrays: Mapping[str, np.ndarray] | None = None
@@ -101,9 +118,7 @@ class Source:
                 return batch
         with contextlib.ExitStack() as on_failure:
             copies = []
-            for index in indices:
-                raw = self.factory.make(self.request.env, self.request.args)
-                on_failure.callback(raw.close)
+            for index, raw in zip(indices, self._make_several(len(indices), not native, on_failure), strict=False):
                 env, keeper = prepare(raw, self.request.preprocessors or (), self.request.training)
                 copies.append(Copy(env, keeper, index, self.seed))
                 copies[-1].claim()
@@ -112,6 +127,31 @@ class Source:
             on_failure.pop_all()
         kind = compiled_batch(copies, warn=self.request.training and 0 in indices) or LocalVectorEnv
         return kind(copies, self.observations, self.actions, self.request.info_keys, arrays)
+
+    def make(self) -> Any:
+        try:
+            return self.factory.make(self.request.env, self.request.args)
+        except InputError as error:
+            if not self.was_made or (cause := error.__cause__) is None:
+                raise
+            raise InputError(
+                f"Could not make another copy of {references.short_name(self.request.env)}, though the first was made: "
+                f"{type(cause).__name__}: {str(cause).rstrip('.')}. If it allows only one instance at a time, train "
+                "with --set num_envs=1 --eval-every 0."
+            ) from cause
+
+    def _make_several(self, count: int, fewer_will_do: bool, on_failure: contextlib.ExitStack) -> list[Any]:
+        """Episodes that are played from seeds can take turns on as many copies as a simulator allows."""
+        made: list[Any] = []
+        for _ in range(1 if fewer_will_do and self.cannot_copy else count):
+            try:
+                made.append(self.make())
+            except InputError:
+                if made and fewer_will_do:
+                    break
+                raise
+            on_failure.callback(made[-1].close)
+        return made
 
     def _check_spaces(self, env: gymnasium.Env) -> None:
         found = Spaces(

@@ -70,6 +70,12 @@ def prepare(raw: gymnasium.Env, chain: Iterable[Preprocessor], training: bool) -
     return env, keeper
 
 
+def normalizing(wrappers: Iterable[Any]) -> tuple[str, ...]:
+    """The names of those that scale observations by statistics of their own."""
+    known = [layer for layer in wrappers if type(layer).__name__ in ("NormalizeObservation", "VecNormalize")]
+    return tuple(type(layer).__name__ for layer in known)
+
+
 def layers(env: gymnasium.Env) -> Iterator[Any]:
     """The wrappers from the outside in, then the environment itself."""
     while isinstance(env, gymnasium.Wrapper):

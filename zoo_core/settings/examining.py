@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from zoo_core.api import EnvFactory, EnvRequest, InputError, NetworkConfig
+from zoo_core.api import EnvFactory, EnvRequest, InputError, NetworkConfig, RunError
 from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.envs.given.batches import Batch
+from zoo_core.envs.given.instances import as_maker
+from zoo_core.envs.given.source import BatchSource
 from zoo_core.envs.gymnasium_factory import MultiAgentError
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.pettingzoo import World
@@ -39,6 +42,7 @@ class Examiner(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._world: tuple[World, Any] | None = None
+        self._maker: Any = None
         self._by_chain: list[tuple[Any, Examined]] = []
 
     def examine(self, settings: RunSettings, ids_optional: bool = False) -> Examined:
@@ -55,6 +59,7 @@ class Examiner(contextlib.ExitStack):
 
     def open_source(self, request: EnvRequest, factory_name: Any = None) -> Source:
         """A source for a request whose preprocessors are known."""
+        request = dataclasses.replace(request, env=as_maker(request.env))
         with self._raw(request, factory_name) as (raw, factory_name):
             return _source(find_factory(request, factory_name), request, 0, raw)
 
@@ -66,13 +71,16 @@ class Examiner(contextlib.ExitStack):
             return matching_ids(self._world[0], patterns)
 
     def _examine(self, settings: RunSettings) -> Examined:
-        env, reason = references.absolute(settings.env), ""
+        self._maker = self._maker or as_maker(references.absolute(settings.env))
+        env, reason = self._maker, ""
         request = EnvRequest(env, settings.env_args, None, True, settings.log_info, settings.ids, settings.max_agents)
         request = dataclasses.replace(request, read_as=asked_readings(settings.config))
         with separate_globals(0), self._raw(request, settings.env_factory) as (raw, factory_name):
             if not isinstance(raw, World):
                 request = dataclasses.replace(request, ids=())
-            if (items := settings.preprocess) is None:
+            if (items := settings.preprocess) is None and isinstance(raw, Batch):
+                items, reason = ("none",), "it is a batch"
+            elif items is None:
                 name, reason = choose(first_seat(raw, request.ids) if isinstance(raw, World) else raw)
                 items = (name,)
             chain = build_chain(items)
@@ -89,7 +97,10 @@ class Examiner(contextlib.ExitStack):
             self._world = raw, factory_name
             self.callback(raw.close)
         with contextlib.nullcontext() if self._world else contextlib.closing(raw):
-            yield raw, factory_name
+            try:
+                yield raw, factory_name
+            except RunError as error:  # nothing has run yet
+                raise InputError(str(error)) from error
 
 
 def asked_readings(config: Mapping[str, Any]) -> tuple[str, ...]:
@@ -107,7 +118,8 @@ def open_source(request: EnvRequest, factory_name: Any = None) -> Source:
 
 
 def _source(factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> Source:
-    return (WorldSource if isinstance(raw, World) else Source).examine(factory, request, seed, raw)
+    kind = WorldSource if isinstance(raw, World) else BatchSource if isinstance(raw, Batch) else Source
+    return kind.examine(factory, request, seed, raw)
 
 
 def _make(request: EnvRequest, factory_name: Any) -> tuple[gymnasium.Env, Any]:

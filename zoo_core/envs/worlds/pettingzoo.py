@@ -8,9 +8,12 @@ import gymnasium
 from zoo_core.api import EnvFactory, InputError, RunError, ZooError
 from zoo_core.api.errors import import_extra
 from zoo_core.envs.gymnasium_factory import explain_failure, is_pettingzoo, resolve
+from zoo_core.envs.result_checks import Misfit, ResultCheck
+from zoo_core.envs.worlds.bookkeeping import TurnLedger, check_parallel
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 """What a step gave one agent: its observation, reward, terminated, truncated and info."""
+_UNCHECKED = ResultCheck(gymnasium.spaces.Dict())
 
 
 class World(gymnasium.Env):
@@ -26,6 +29,8 @@ class World(gymnasium.Env):
         self.snapshots = hasattr(type(game), "state_dict") and hasattr(type(game), "load_state_dict")
         self.metadata = getattr(game, "metadata", {})
         self.possible_ids = list(getattr(game, "possible_agents", ()))
+        self._ledger, self._steps = TurnLedger(), 0
+        self._checks: dict[Hashable, ResultCheck] = {}
 
     @property
     def render_mode(self) -> str | None:
@@ -40,17 +45,29 @@ class World(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         first = self.game.reset(seed=seed) if options is None else self.game.reset(seed=seed, options=options)
-        if self.turn_based:
-            return self._next_turn()
-        if not (isinstance(first, tuple) and len(first) == 2):
-            raise InputError("The environment does not return (observations, infos) from reset(). Make it do so.")
-        return self._of_all((), first[0], {}, {}, {}, first[1])
+        self._steps, self._checks = 0, {}
+        try:
+            if getattr(self.game, "agents", None) is None:
+                raise Misfit("no `agents` after reset()", "Set it there to the ids of those that are alive.")
+            if self.turn_based:
+                self._ledger.begin(self.game)
+                return self._next_turn()
+            if not (isinstance(first, tuple) and len(first) == 2):
+                raise InputError("The environment does not return (observations, infos) from reset(). Make it do so.")
+            return self._of_all((), (first[0], {}, {}, {}, first[1] or {}))
+        except Misfit as misfit:
+            raise self._fault(misfit) from None
 
     def step(self, actions: Any) -> Any:
-        if self.turn_based:
-            self.game.step(*actions.values())
-            return self._next_turn()
-        return self._of_all(actions, *self.game.step(actions))
+        self._steps += 1
+        try:
+            if self.turn_based:
+                self.game.step(*actions.values())
+                self._ledger.after_move(self.game)
+                return self._next_turn()
+            return self._of_all(actions, self.game.step(actions))
+        except Misfit as misfit:
+            raise self._fault(misfit) from None
 
     def render(self) -> Any:
         return self.game.render()
@@ -60,27 +77,51 @@ class World(gymnasium.Env):
 
     def _next_turn(self) -> dict[Hashable, StepResult]:
         game, results = self.game, {}
-        while game.agents:
-            observation, reward, terminated, truncated, info = game.last()
-            results[game.agent_selection] = (observation, reward, terminated, truncated, info or {})
-            if not (terminated or truncated):
+        while game.agents:  # each round ends it, or removes an agent
+            name, result = self._ledger.take_turn(game)
+            results[name] = result = self._checked(name, result)
+            self._ledger.check_reward(name, result[1])
+            if not (result[2] or result[3]):
                 break
-            game.step(None)
+            try:
+                game.step(None)
+            except (TypeError, ValueError, KeyError, IndexError):  # it took None for a move
+                self._ledger.after_dead_step(game, name)
+                raise
+            self._ledger.after_dead_step(game, name)
         return results
 
-    def _of_all(self, acted: Any, *by_agent: Mapping[Hashable, Any]) -> dict[Hashable, StepResult]:
-        observations, rewards, terminations, truncations, infos = by_agent
+    def _of_all(self, acted: Any, result: Any) -> dict[Hashable, StepResult]:
         alive, results = dict.fromkeys(self.game.agents), {}
-        for name in dict.fromkeys(acted) | alive:
+        check_parallel(result, known := dict.fromkeys(acted) | alive, self.possible_ids)
+        observations, rewards, terminations, truncations, infos = result
+        for name in known:
             if name not in observations:
-                raise RunError(
-                    f"The environment gave no observation for {name!r}. Give one for every agent that acted in the "
-                    "step, also if it died, and for every agent in `agents`."
+                raise Misfit(
+                    f"no observation for {name!r}",
+                    "Give one for every agent that acted, also if it died, and for every agent in `agents`.",
                 )
-            truncated = bool(truncations.get(name))
-            terminated = bool(terminations.get(name)) or not (truncated or name in alive)
-            results[name] = (observations[name], rewards.get(name, 0.0), terminated, truncated, infos.get(name) or {})
+            flags = terminations.get(name, False), truncations.get(name, False)
+            own = (observations[name], rewards.get(name, 0.0), *flags, infos.get(name))
+            observation, reward, terminated, truncated, info = self._checked(name, own)
+            results[name] = (observation, reward, terminated or not (truncated or name in alive), truncated, info)
         return results
+
+    def _checked(self, name: Hashable, result: Any) -> Any:
+        if (check := self._checks.get(name)) is None:
+            check = self._checks[name] = ResultCheck(self.game.observation_space(name))
+        try:
+            # What a finished agent is shown matters only to a policy, which checks it.
+            result = (_UNCHECKED if result[0] is None and (result[2] or result[3]) else check).step(result)
+        except Misfit as misfit:
+            raise Misfit(f"{name!r} {misfit.what}", misfit.remedy) from None
+        if result[2] or result[3]:
+            del self._checks[name]
+        return result
+
+    def _fault(self, misfit: Misfit) -> RunError:
+        name = self.metadata.get("name") or type(self.game.unwrapped).__name__
+        return RunError(f"The environment {name}, at step {self._steps} of its episode, gave {misfit}")
 
 
 class PettingZooFactory(EnvFactory):

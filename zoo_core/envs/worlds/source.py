@@ -16,6 +16,7 @@ import numpy as np
 from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, VectorEnv
 from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.batched.copies import SHARED_INSTANCE
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import Source, codecs_of
 from zoo_core.envs.worlds.bodies import AgentEnv, Body
@@ -91,13 +92,18 @@ class WorldSource(Source):
     ) -> VectorEnv:
         request = self.request
         roles = [*self.others, *([self.role(self.rival)] if self.rival and self.plays_itself else ())]
-        sides = [Side(self.role(None), len(indices), request.info_keys), *(Side(role, len(indices)) for role in roles)]
         with contextlib.ExitStack() as on_failure:
-            copies = []
-            for position, index in enumerate(indices):
-                raw = self.factory.make(request.env, request.args)
-                on_failure.callback(raw.close)
-                copies.append(WorldCopy(raw, sides, position, index, self.seed, request.training))
+            worlds = self._make_several(len(indices), not native, on_failure)
+            if len({id(world.unwrapped.game.unwrapped) for world in worlds}) < len(worlds):
+                raise InputError(SHARED_INSTANCE)
+            sides = [
+                Side(self.role(None), len(worlds), request.info_keys),
+                *(Side(role, len(worlds)) for role in roles),
+            ]
+            copies = [
+                WorldCopy(raw, sides, position, indices[position], self.seed, request.training)
+                for position, raw in enumerate(worlds)
+            ]
             on_failure.pop_all()
         return WorldsEnv(copies, np.random.default_rng([self.seed, *indices]) if request.training else None)
 

@@ -13,15 +13,18 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from zoo_core.api import EnvRequest, InputError, Spaces
+from zoo_core.api import EnvRequest, InputError, Spaces, ZooError
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.actions import ActionCodec, random_actions
 from zoo_core.envs.batched.copies import SHARED_INSTANCE
+from zoo_core.envs.given.batches import Batch
+from zoo_core.envs.given.instances import as_maker
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.result_checks import Misfit, ResultCheck
 from zoo_core.envs.source import ApiCheck
 from zoo_core.envs.spaces import leaves, name_of
 from zoo_core.envs.wrappers import MASK, layers, prepare
+from zoo_core.preprocessors.action_masks import mask_source
 from zoo_core.preprocessors.choice import build_chain, choose
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
@@ -92,11 +95,13 @@ class EnvUnderTest:
 
     def __init__(self, env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> None:
         self.seed = seed
-        request = EnvRequest(references.absolute(env), args)
+        request = EnvRequest(as_maker(references.absolute(env)), args)
         self.factory = find_factory(request)
         with separate_globals(0), contextlib.closing(self.factory.make(request.env, args)) as raw:
-            known = getattr(raw, "observation_space", None) is not None
-            self.chain = build_chain(preprocess or ([choose(raw)[0]] if known else []))
+            known, self.is_batch = getattr(raw, "observation_space", None) is not None, isinstance(raw, Batch)
+            self.chain = build_chain(preprocess or ([choose(raw)[0]] if known and not self.is_batch else []))
+            if mask_source(raw) is not None and "action-masks" not in [link.name for link in self.chain]:
+                self.chain = (*build_chain(["action-masks"]), *self.chain)
         self.request = dataclasses.replace(request, preprocessors=tuple(link.preprocessor for link in self.chain))
 
     @contextlib.contextmanager
@@ -149,6 +154,8 @@ class EnvUnderTest:
 
 def cases(env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, seed: int) -> list[Case]:
     tested = EnvUnderTest(env, args, preprocess, seed)
+    if tested.is_batch:
+        return [case(batch, tested)]
     rest = (instances, results, observations, finite, seeds, episode_end, cost, algorithms)
     following = [case(check, tested, needs="interface", judges=check is not cost) for check in rest]
     return [case(interface, tested), *following]
@@ -160,12 +167,28 @@ def interface(tested: EnvUnderTest) -> str:
     return f"{steps:,} random steps; preprocessors: {', '.join(link.text for link in tested.chain)}"
 
 
+def batch(tested: EnvUnderTest) -> str:
+    """A batch returns what its spaces and its autoreset mode declare."""
+    rng, episodes, deadline = np.random.default_rng(tested.seed), 0, time.monotonic() + _MOST_SECONDS
+    try:
+        source = open_source(tested.request)
+        with contextlib.closing(source.open(range(source.fixed_copies or 1))) as env:
+            env.reset()
+            for _ in range(_LEAST_STEPS):
+                episodes += len(env.step(random_actions(env.spaces.action, env.rows, env.masks, rng)))
+                if time.monotonic() > deadline:
+                    break
+    except ZooError as error:
+        raise Violation(str(error), "Training makes the same checks.") from error
+    return f"{env.rows:,} environments, {episodes:,} episodes"
+
+
 def instances(tested: EnvUnderTest) -> None:
     """Each call makes a new environment, since training steps several copies side by side."""
     with tested.opened() as env:
         first = env.unwrapped
     with tested.opened() as env:
-        if env.unwrapped is first:
+        if env.unwrapped is first and not hasattr(tested.request.env, "lend"):
             raise Violation("Two calls gave one and the same environment.", SHARED_INSTANCE)
 
 

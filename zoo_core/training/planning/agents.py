@@ -1,6 +1,7 @@
 """Plans one learning agent: its preset, its config, and what each of its environments is like."""
 
 import contextlib
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from zoo_core.settings.examining import DEFAULT_FACTORY, Examined, Examiner
 from zoo_core.settings.plan import DEFAULTS, BodyPlan
 from zoo_core.settings.presets import Preset, find_preset
 from zoo_core.settings.run import RunSettings
+from zoo_core.training.planning.limits import cautions, fitted_to_copies
 from zoo_core.training.planning.padding import common_shape, padded
 from zoo_core.training.planning.reading import have_same_parts, settled_reading, was_resized_wrongly
 
@@ -94,7 +96,7 @@ def _plan_body(settings: RunSettings, examined: Examined) -> BodyPlan:
     algorithm, source, chain = Algorithm.find(settings.algorithm), examined.source, examined.chain
     if problem := misfit(algorithm.spec, source.spaces):
         raise MisfitError(problem)
-    settings = _with_preset(settings, examined)
+    settings = fitted_to_copies(_with_preset(settings, examined), settings, algorithm, source)
     config = algorithm.config_class.parse(settings.config, algorithm.spec.name)
     if isinstance(config, NetworkConfig):
         config = config.model_copy(update={"read_as": source.request.read_as})
@@ -125,6 +127,8 @@ def _plan_body(settings: RunSettings, examined: Examined) -> BodyPlan:
             f"The {examined.factory_name} environments cannot be saved, so a resume will begin new episodes. "
             f"--env-factory {DEFAULT_FACTORY} makes it exact."
         )
+    for caution in cautions(algorithm, config, source):
+        logging.getLogger("zoo").warning(caution)
     return BodyPlan(settings, algorithm, config, source, chain, tuple(notes))
 
 

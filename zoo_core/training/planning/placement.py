@@ -57,6 +57,8 @@ def _threads(body: BodyPlan) -> int:
 def _what_forbids_workers(body: BodyPlan) -> str | None:
     if body.source.plays_itself:
         return "Self-play"
+    if body.source.fixed_copies:
+        return "An environment that cannot be copied" if body.source.fixed_copies == 1 else "A batch of one's own"
     return None if body.algorithm.spec.supports.workers else body.algorithm.spec.name
 
 

@@ -44,6 +44,8 @@ def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
     shared = {key: min(getattr(body.settings, key) for body in plans) for key in ("eval_episodes", "eval_max_steps")}
     interval = max(total // _EVALUATIONS, _LEAST_EVAL_INTERVAL)
     shared["eval_every"] = interval if settings.eval_every is None else settings.eval_every
+    if any(body.source.cannot_copy for body in plans):
+        shared["eval_every"] = 0
     settings, placements = place(settings.replace(**shared), agents)
     for name, own_plans in agents.items():
         for env, body in own_plans.items():

@@ -1,0 +1,1 @@
+"""Environments that a user has already made: an instance, a Gymnasium `VectorEnv` or an SB3 `VecEnv`."""
