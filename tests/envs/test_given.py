@@ -187,7 +187,7 @@ def test_a_slip_in_a_batch_is_named(tmp_path, slip, message):
     with pytest.raises(ZooError, match=message):
         zoo_core.train("ppo", Simulator, env_args={"slip": slip}, out=tmp_path, config=SMALL, **QUIET)
     with pytest.raises(AssertionError, match=message):
-        env_cases(Simulator, env_args={"slip": slip})[0]()
+        env_cases(Simulator, env_args={"slip": slip})[0].run()
 
 
 def test_what_a_batch_cannot_do_is_refused(tmp_path):

@@ -53,6 +53,7 @@ def train(
     eval_every: Annotated[Text, _option("eval_every", "N")] = None,
     eval_episodes: Annotated[Text, _option("eval_episodes", "N")] = None,
     eval_max_steps: Annotated[Text, _option("eval_max_steps", "N")] = None,
+    eval_stochastic: Annotated[bool, _option("eval_stochastic", "")] = False,
     checkpoint_every: Annotated[Text, _option("checkpoint_every", "N")] = None,
     keep_checkpoints: Annotated[Text, _option("keep_checkpoints", "N|all")] = None,
     upload: Annotated[Text, _option("upload", "URL")] = None,

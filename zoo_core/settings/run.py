@@ -43,6 +43,7 @@ class RunSettings(Config):
     eval_every: int | None = Field(None, ge=0, description="Steps between evaluations; 0 for none at all.")
     eval_episodes: PositiveInt | None = Field(None, le=100_000, description="Episodes in an evaluation; by default 10.")
     eval_max_steps: PositiveInt | None = Field(None, description="Cap on an evaluation episode; by default 10,000.")
+    eval_stochastic: bool = Field(False, description="Evaluate by sampling actions, not by the likeliest ones.")
     checkpoint_every: PositiveInt | None = Field(None, description="Steps between checkpoints, beside the timed ones.")
     keep_checkpoints: PositiveInt | Literal["all"] = Field(3, description="How many checkpoints to keep, or `all`.")
     upload: str | None = Field(None, repr=False, description="An fsspec URL to mirror the run to, or `none`.")

@@ -95,7 +95,8 @@ class LearningAgent:
 
     def evaluate(self) -> Evaluation:
         policy, episodes = self.trainer.policy(), self.plan.settings.eval_episodes or 1
-        results = {env: evaluator.run(policy, episodes) for env, evaluator in self._evaluators.items()}
+        deterministic = not self.plan.settings.eval_stochastic
+        results = {env: evaluator.run(policy, episodes, deterministic) for env, evaluator in self._evaluators.items()}
         evaluation = joined(results)
         if self._best_return is None or evaluation.mean_return >= self._best_return:
             self._best_return, self._new_best = evaluation.mean_return, policy

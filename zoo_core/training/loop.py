@@ -21,6 +21,7 @@ from zoo_core.training.league import League
 from zoo_core.training.monitoring.metrics import MetricAverages, MetricsFile
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
 from zoo_core.training.monitoring.observers import Observers
+from zoo_core.training.monitoring.stuck import stuck_note
 from zoo_core.training.planning.roster import worlds_of
 from zoo_core.training.progress import RunProgress
 from zoo_core.training.signals import Interrupted, stop_requests
@@ -214,6 +215,9 @@ class Run(contextlib.ExitStack):
                 f"{evaluation.capped} evaluation episodes were stopped at {self.settings.eval_max_steps:,} steps. "
                 "Raise --eval-max-steps, or end episodes with --preprocess time-limit."
             )
+        stuck = stuck_note(self.plan, evaluation.mean_return, progress.tally.recent, progress.ended_by is not None)
+        if stuck and self._is_new("eval/stuck"):
+            _log.warning(stuck)
         progress.tally.not_finite |= averages.not_finite
         means = {tag: mean for tag, mean in means.items() if math.isfinite(mean)}
         return averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
