@@ -279,7 +279,7 @@ class Licensed(Counter):
 
 
 def test_a_simulator_with_one_instance_is_told_the_flags_and_evaluates_on_one_copy(tmp_path):
-    with pytest.raises(InputError, match=r"already in use.*--set num_envs=1 --eval-every 0"):
+    with pytest.raises(InputError, match=r'already in use.*"num_envs": 1.*eval_every=0'):
         zoo_core.train("ppo", Licensed, out=tmp_path, config=SMALL, **QUIET)
     zoo_core.train("ppo", Licensed, out=tmp_path, config=SMALL | {"num_envs": 1}, eval_every=0, **QUIET)
     assert zoo_core.evaluate(tmp_path, Licensed, episodes=7).returns == [3] * 7
