@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-TEST_EXTRAS := atari,box2d,mujoco,minigrid,minatar,popgym,robotics,envpool,multiagent,ray,s3,search,report,video,dev
+TEST_EXTRAS := atari,box2d,mujoco,minigrid,minatar,popgym,robotics,envpool,multiagent,ray,s3,search,report,video,plot,mlflow,wandb,dev
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow lint format speed speed-compiled start-up

@@ -13,12 +13,14 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 if TYPE_CHECKING:
     from zoo_core.envs.compiled.env import CompiledEnv
+    from zoo_core.importing.importer import import_sb3
     from zoo_core.inference.agent import Agent, load_policy
     from zoo_core.inference.evaluation import Evaluation
     from zoo_core.inference.export.onnx_model import Export, export
     from zoo_core.inference.playing import evaluate
     from zoo_core.inference.trajectories import Trajectory
     from zoo_core.training.launch import resume, train
+    from zoo_core.training.monitoring.history import plot, read_metrics
     from zoo_core.training.monitoring.monitor import RunResult
     from zoo_core.training.signals import Interrupted
 
@@ -32,7 +34,10 @@ __all__ = [
     "Trajectory",
     "evaluate",
     "export",
+    "import_sb3",
     "load_policy",
+    "plot",
+    "read_metrics",
     "resume",
     "train",
 ]
@@ -47,7 +52,10 @@ _HOMES = {
     "Trajectory": "inference.trajectories",
     "evaluate": "inference.playing",
     "export": "inference.export.onnx_model",
+    "import_sb3": "importing.importer",
     "load_policy": "inference.agent",
+    "plot": "training.monitoring.history",
+    "read_metrics": "training.monitoring.history",
     "resume": "training.launch",
     "train": "training.launch",
 }

@@ -132,6 +132,7 @@ def zoo_encoders() -> list[EncoderSpec]:
         "mlp": "Dense layers on everything, flattened",
         "nature-cnn": "Convolutions of 32, 64 and 64 channels, then 512 units",
         "small-cnn": "Convolutions of 16 and 32 channels, then 256 units; suits CPUs",
+        "sb3-cnn": "Stable-Baselines3's network for images: nature-cnn's features, then the rest of `hidden`",
         "motion-cnn": "A small CNN for stacked frames that sees what moves, and only the edges of what does not",
     }
     return [
@@ -159,5 +160,13 @@ def zoo_observers() -> list[ObserverSpec]:
             summary="Curves and hyperparameters for TensorBoard",
             target="zoo_core.training.monitoring.tensorboard:TensorBoard",
             default=True,
+        ),
+        *(
+            ObserverSpec(name=name, summary=summary, target=f"zoo_core.training.monitoring.{target}")
+            for name, target, summary in [
+                ("csv", "csv_file:Csv", "metrics.csv and settings.csv in the run's folder"),
+                ("mlflow", "mlflow_tracker:MLflow", "Settings, metrics and policies for MLflow"),
+                ("wandb", "wandb_tracker:WandB", "Settings, metrics and policies for Weights & Biases"),
+            ]
         ),
     ]

@@ -14,6 +14,7 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             config="zoo_a3c.config:A2CConfig",
             supports=Supports(masks=True, recurrence=True),
             presets="zoo_a3c:presets/a2c.toml",
+            sb3="zoo_a3c.sb3:A2C",
         ),
         AlgorithmSpec(
             name="a3c",

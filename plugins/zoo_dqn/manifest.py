@@ -14,6 +14,7 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             config=f"zoo_dqn.config:{config}",
             supports=Supports(actions=("discrete",), masks=True),
             presets=f"zoo_dqn:presets/{name}.toml",
+            sb3={"dqn": "zoo_dqn.sb3:DQN", "qr-dqn": "zoo_dqn.sb3:QRDQN"}.get(name),
         )
         for name, summary, trainer, policy, config in [
             (

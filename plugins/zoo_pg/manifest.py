@@ -14,6 +14,7 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             config=f"zoo_pg.config:{config}",
             supports=Supports(masks=True, recurrence=True),
             presets="zoo_pg:presets/presets.toml",
+            sb3="zoo_pg.sb3:PPO" if name == "ppo" else None,
         )
         for name, config, summary in [
             ("pg", "PGConfig", "Policy gradients with a clipped surrogate and an adaptive KL penalty"),

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from zoo_core.api import ParallelWork
 from zoo_core.experience import NoiseConfig, OffPolicyConfig
@@ -10,8 +10,12 @@ from zoo_core.nets import OptimizerConfig
 
 
 class SoftConfig(NoiseConfig, OptimizerConfig, OffPolicyConfig):
+    network_fields: ClassVar[tuple[str, ...]] = ("critic_hidden",)
     initial_weights: ClassVar[Mapping[str, str]] = {"temperature": "actor.log_temperature"}
 
+    critic_hidden: tuple[PositiveInt, ...] | None = Field(
+        None, description="Widths of the critics' dense layers, if they are not those of `hidden`."
+    )
     learning_rate: float = Field(1e-3, gt=0, description="Step size for the actor, critics and temperature.")
     learning_rate_schedule: Schedule = "constant"
     tau: float = Field(0.005, gt=0, le=1, description="How far each update moves the target critics.")

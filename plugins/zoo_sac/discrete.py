@@ -27,6 +27,8 @@ class OptionCritics(nn.Module):
     def __init__(self, config: SoftConfig, spaces: Spaces) -> None:
         super().__init__()
         layout = spaces.observation
+        if config.critic_hidden is not None:
+            config = config.model_copy(update={"hidden": config.critic_hidden})
         torsos = [Torso(layout, config, hidden=(128, 128), activation="relu") for _ in range(2 - layout.has_images)]
         self.torsos = nn.ModuleList(torsos)
         self.heads = nn.ModuleList(linear(torsos[0].size, spaces.action.options, gain=0.1) for _ in range(2))

@@ -14,6 +14,7 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             config="zoo_sac.config:SACConfig",
             supports=Supports(actions=("continuous", "discrete"), masks=True, unbounded_actions=False),
             presets="zoo_sac:presets/sac.toml",
+            sb3="zoo_sac.sb3:SAC",
         ),
         AlgorithmSpec(
             name="tqc",
@@ -23,5 +24,6 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             config="zoo_sac.config:TQCConfig",
             supports=Supports(actions=("continuous",), unbounded_actions=False),
             presets="zoo_sac:presets/tqc.toml",
+            sb3="zoo_sac.sb3:TQC",
         ),
     ]

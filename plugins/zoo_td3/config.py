@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from zoo_core.api import ParallelWork
 from zoo_core.experience import NoiseConfig, OffPolicyConfig
@@ -13,12 +13,15 @@ TargetNoise = Annotated[float, Field(ge=0, description="Deviation of the noise t
 
 
 class TD3Config(NoiseConfig, OptimizerConfig, OffPolicyConfig):
-    network_fields = ("critics",)
+    network_fields = ("critics", "critic_hidden")
 
     learning_rate: float = Field(1e-3, gt=0, description="Step size for the actor and the critics.")
     learning_rate_schedule: Schedule = "constant"
     tau: float = Field(0.005, gt=0, le=1, description="How far each update of the actor moves the target networks.")
     critics: Critics = 2
+    critic_hidden: tuple[PositiveInt, ...] | None = Field(
+        None, description="Widths of the critics' dense layers, if they are not those of `hidden`."
+    )
     policy_delay: PolicyDelay = 2
     target_noise: TargetNoise = 0.2
     target_noise_clip: float = Field(0.5, ge=0, description="The limit of that noise.")

@@ -18,6 +18,7 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             config=f"zoo_td3.config:{name.upper()}Config",
             supports=Supports(actions=("continuous",), unbounded_actions=False),
             presets="zoo_td3:presets/presets.toml",
+            sb3=f"zoo_td3.sb3:{name.upper()}",
         )
         for name, summary in summaries.items()
     ]

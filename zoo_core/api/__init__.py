@@ -20,6 +20,7 @@ from zoo_core.api.hooks import API_VERSION, hookimpl
 from zoo_core.api.layouts import ActionLayout, Extra, ObservationLayout, Part, Spaces
 from zoo_core.api.observers import Observer, RunInfo
 from zoo_core.api.rollout import Collector, Rollout
+from zoo_core.api.sb3 import SB3Mapping
 from zoo_core.api.specs import (
     AlgorithmSpec,
     EncoderSpec,
@@ -73,6 +74,7 @@ __all__ = [
     "Rollout",
     "RunError",
     "RunInfo",
+    "SB3Mapping",
     "Spaces",
     "Stateful",
     "Supports",

@@ -19,6 +19,7 @@ from pydantic import (
 
 from zoo_core.api.errors import InputError, unknown
 from zoo_core.api.layouts import Extra
+from zoo_core.api.sb3 import explain
 
 _LARGEST_EXPONENT = 18
 
@@ -64,6 +65,8 @@ class Config(BaseModel):
         if not key:
             raise InputError(f"The {owner} settings do not fit together: {reason}.")
         if key not in cls.model_fields:
+            if answer := explain(key, cls.model_fields):
+                raise InputError(f"Unknown {owner} setting {key!r}. {answer}")
             raise unknown(f"{owner} setting", key, cls.model_fields)
         meaning = cls.model_fields[key].description or ""
         if key not in values:
@@ -120,7 +123,7 @@ class NetworkConfig(Config):
     convs: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = Field(
         None, description="[channels, kernel, stride] of each convolution. Unset, they follow the image's size."
     )
-    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] | None = Field(
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu", "leaky-relu"] | None = Field(
         None, description="The non-linearity of the dense layers. Unset, the algorithm and the encoder choose."
     )
     read_as: tuple[str, ...] = Field(
@@ -143,6 +146,7 @@ class ActorCriticConfig(NetworkConfig):
         "memory",
         "recurrent_size",
         "share_encoder",
+        "critic_hidden",
         "normalize_observations",
         "initial_log_std",
     )
@@ -155,6 +159,9 @@ class ActorCriticConfig(NetworkConfig):
     recurrent_size: int = Field(64, ge=1, le=8192, description="Width of the recurrent layer.")
     share_encoder: bool | None = Field(
         None, description="Whether actor and critic share the encoder and the memory. Unset, they do for images."
+    )
+    critic_hidden: tuple[PositiveInt, ...] | None = Field(
+        None, description="Widths of the critic's dense layers, if they are not those of `hidden`."
     )
     normalize_observations: bool = Field(
         True, description="Centre and scale real-valued observations by their running statistics."

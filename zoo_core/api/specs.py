@@ -37,6 +37,8 @@ class AlgorithmSpec(Spec):
     supports: Supports = Supports()
     presets: str | None = None
     """`"package:file.toml"`, a file of tuned settings inside the package."""
+    sb3: Target | None = None
+    """An `SB3Mapping`, if Stable-Baselines3 has this algorithm too."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo_core.cli import catalogue, check, evaluate, experiments, export, new_plugin, train
+from zoo_core.cli import catalogue, check, evaluate, experiments, export, import_model, new_plugin, train
 
 app = typer.Typer(
     help="Train, compare and publish reinforcement-learning agents.",
@@ -20,6 +20,7 @@ app.command("train")(train.train)
 app.command("resume")(train.resume)
 app.command("eval")(evaluate.evaluate)
 app.command("export")(export.export)
+app.command("import")(import_model.import_model)
 app.command("run")(experiments.run)
 app.command("bench")(experiments.bench)
 app.command("report")(experiments.report)

@@ -8,6 +8,7 @@ import numpy as np
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvSource, Episode, Policy, RunError
 from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.display import html_table
 from zoo_core.inference.trajectories import Trajectory
 
 MOST_COPIES = 5
@@ -41,6 +42,19 @@ class Evaluation:
     def mean_return(self) -> float:
         """Parts count equally, however many episodes they have."""
         return float(np.mean([part.mean_return for part in self.parts.values()] or self.returns))
+
+    def _repr_html_(self) -> str:
+        rows = {
+            "Mean return": self.mean_return,
+            "Lowest to highest": f"{min(self.returns):,.6g} to {max(self.returns):,.6g}",
+            "Mean length": float(np.mean(self.lengths)),
+            "Episodes": len(self.episodes),
+            "Stopped at the step cap": self.capped or None,
+        }
+        for key in sorted({key for episode in self.episodes for key in episode.info}):
+            rows[f"info/{key}"] = float(np.mean([each.info[key] for each in self.episodes if key in each.info]))
+        parts = {f"Mean return of {path}": part.mean_return for path, part in self.by_path() if path}
+        return html_table("Evaluation", rows | parts)
 
 
 def joined(parts: Mapping[str, Evaluation]) -> Evaluation:

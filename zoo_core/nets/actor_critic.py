@@ -17,15 +17,19 @@ class ActorCritic(Policy):
     def __init__(self, config: ActorCriticConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         layout = spaces.observation
-        shared = layout.has_images if config.share_encoder is None else config.share_encoder
-        torsos = [Torso(layout, config) for _ in range(1 if shared else 2)]
+        critic_hidden = getattr(config, "critic_hidden", None)
+        if critic_hidden is not None and config.share_encoder:
+            raise InputError("A critic that shares the encoder has no layers of its own. Leave out `critic_hidden`.")
+        shared = layout.has_images and critic_hidden is None if config.share_encoder is None else config.share_encoder
+        critic = config if critic_hidden is None else config.model_copy(update={"hidden": critic_hidden})
+        torsos = [Torso(layout, own) for own in ([config] if shared else [config, critic])]
         cell = "gru" if getattr(config, "memory", None) == "gru" else "lstm"  # a plugin's config may lack it
         memories = [Memory(torso.size, config.recurrent_size, cell) for torso in torsos if config.recurrent]
-        size = config.recurrent_size if config.recurrent else torsos[0].size
+        sizes = [config.recurrent_size if config.recurrent else torso.size for torso in torsos]
         self.normalizer = Normalizer(layout, config.normalize_observations)
         self.torsos, self.memories = nn.ModuleList(torsos), nn.ModuleList(memories)
-        self.actor = ActionHead(size, spaces.action, config.initial_log_std)
-        self.critic = linear(size, 1, gain=1.0)
+        self.actor = ActionHead(sizes[0], spaces.action, config.initial_log_std)
+        self.critic = linear(sizes[-1], 1, gain=1.0)
         self.state_size = sum(memory.state_size for memory in memories)
         self._has_critic = getattr(config, "baseline", True) is not False
         # Only the trainer knows by how much it scales rewards.

@@ -15,7 +15,8 @@ from zoo_core.nets.torso import Torso
 class TwinCritics(nn.Module):
     """Dense Q networks on the action and the observation, or on the features of an encoder that they share.
 
-    Taking the lower of two values curbs overestimation (Fujimoto et al. 2018).
+    Taking the lower of two values curbs overestimation (Fujimoto et al. 2018). A config's `critic_hidden` takes the
+    place of `hidden`; if there is an encoder, the first of those widths is its, and the rest follow the action.
     """
 
     def __init__(
@@ -31,7 +32,11 @@ class TwinCritics(nn.Module):
         super().__init__()
         layout, new_torso = spaces.observation, partial(Torso, hidden=hidden, activation=activation)
         plain = layout.dtype == "float32" and layout.is_flat and config.encoder in ("auto", "mlp")
-        self.encoder = nn.Flatten() if plain else new_torso(layout, config)
+        encoding = config
+        if (widths := getattr(config, "critic_hidden", None)) is not None:
+            encoding = config.model_copy(update={"hidden": widths[:1]})
+            config = config.model_copy(update={"hidden": widths if plain else widths[1:]})
+        self.encoder = nn.Flatten() if plain else new_torso(layout, encoding)
         size = self.encoder.size if isinstance(self.encoder, Torso) else math.prod(layout.shape)
         joint = ObservationLayout((Part("features and action", (size + spaces.action.width,)),))
         torsos = [new_torso(joint, config.model_copy(update={"encoder": "mlp"})) for _ in range(critics)]

@@ -11,7 +11,14 @@ from zoo_core.api import InputError, NetworkConfig, ObservationLayout, Part, req
 Convs = Sequence[tuple[int, int, int]]
 NATURE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_CONVS = ((16, 8, 4), (32, 4, 2))
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+_ACTIVATIONS = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "leaky-relu": nn.LeakyReLU,
+}
 _MOTION_GAIN = 8.0
 _BYTES_A_WEIGHT = 20  # the weight, its gradient, two moments and a snapshot
 
@@ -89,14 +96,16 @@ class MotionFilter(nn.Conv2d):
 class PerPart(nn.Module):
     """An encoder for each part, and one layer that mixes what they find."""
 
-    def __init__(self, encoders: Sequence[Dense | Convolutions], activation: str) -> None:
+    def __init__(
+        self, encoders: Sequence[Dense | Convolutions], activation: str, widths: Sequence[int] | None = None
+    ) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(encoders)
         sizes = [encoder.size for encoder in encoders]
-        self.join = Dense(sum(sizes), [max(sizes)], activation)
+        self.join = Dense(sum(sizes), [max(sizes)] if widths is None else widths, activation)
 
-    def forward(self, parts: dict[str, Tensor]) -> Tensor:
-        pairs = zip(self.encoders, parts.values(), strict=True)
+    def forward(self, parts: Tensor | dict[str, Tensor]) -> Tensor:
+        pairs = zip(self.encoders, parts.values() if isinstance(parts, dict) else [parts], strict=True)
         return self.join(torch.cat([encoder(part) for encoder, part in pairs], 1))
 
 
@@ -141,6 +150,20 @@ def motion_cnn(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
         raise InputError("The encoder 'motion-cnn' needs stacked frames of one image. Add frame-stack to --preprocess.")
     encoder.layers[0] = MotionFilter(encoder.layers[0], layout.frames)  # type: ignore[arg-type]
     return encoder
+
+
+def sb3_cnn(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
+    """The first width is that of each image's features, which end in a ReLU. Vectors join them unchanged."""
+    if not layout.has_images:
+        raise InputError("The encoder 'sb3-cnn' needs an image, and there is none. Use encoder=auto.")
+    features, *widths = config.hidden or (512,)
+    encoders = [
+        Convolutions(part, config.convs or NATURE_CONVS, [features], "relu")
+        if part.is_image
+        else Dense(part.size, [], "relu")
+        for part in layout.parts
+    ]
+    return PerPart(encoders, config.activation or "relu", widths)
 
 
 def _with_images(layout: ObservationLayout, config: NetworkConfig, convs: Convs | None, width: int) -> nn.Module:

@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import Field, PositiveInt
 
 from zoo_core.api import AlgorithmSpec, Config
-from zoo_core.api.errors import unknown
+from zoo_core.api.errors import blaming, unknown
 from zoo_core.settings.documents import read_document
+from zoo_core.settings.rl_zoo import as_preset, is_rl_zoo
 from zoo_core.settings.run import RunSettings
 
 _RUN_FIELDS = ("steps", "preprocess", "eval_every", "eval_episodes", "eval_max_steps")
@@ -31,6 +32,12 @@ class Preset(Config):
         """Fill in what the user left unset."""
         unset = {name: getattr(self, name) for name in _RUN_FIELDS if getattr(settings, name) is None}
         return settings.replace(config={**self.config, **settings.config}, **unset)
+
+
+class TranslatedPreset(Preset):
+    """From a file of RL Baselines3 Zoo."""
+
+    warnings: tuple[str, ...] = ()
 
 
 def shipped_presets(spec: AlgorithmSpec) -> dict[str, Preset]:
@@ -61,5 +68,14 @@ def find_preset(
         return wanted, shipped[wanted]
     path = Path(wanted).expanduser()
     if path.suffix or path.is_file():
-        return str(path.resolve()), Preset.parse(read_document(path), f"preset {path}")
+        return str(path.resolve()), _read_preset(path, spec, env_id)
     raise unknown(f"{spec.name} preset", wanted, [*shipped, "none"])
+
+
+def _read_preset(path: Path, spec: AlgorithmSpec, env_id: str) -> Preset:
+    document = read_document(path)
+    if not is_rl_zoo(document, Preset.model_fields):
+        return Preset.parse(document, f"preset {path}")
+    with blaming(str(path)):
+        fields, warnings = as_preset(document, spec, env_id)
+        return TranslatedPreset.parse({**fields, "warnings": [f"{path}: {text}." for text in warnings]}, "RL Zoo")

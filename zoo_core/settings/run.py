@@ -1,5 +1,6 @@
 """Everything that defines a run. `run.json` holds these fields, resolved."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -65,7 +66,7 @@ class RunSettings(Config):
             values["roster"] = Roster.read(values["roster"])
         if isinstance(values.get("preprocess"), str):
             values["preprocess"] = split_commas(values["preprocess"])
-        return super().parse({k: str(v) if isinstance(v, Path) else v for k, v in values.items()}, owner)
+        return super().parse({k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}, owner)
 
     @field_validator("max_time", mode="before")
     @classmethod

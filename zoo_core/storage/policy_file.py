@@ -54,6 +54,11 @@ class PolicyFile:
 
 def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], steps: int, run: str | None) -> None:
     """`bodies` has a plan for each environment that the policy is for, and `run` is its run's identity."""
+    with atomic_write(path) as file:
+        file.write(policy_bytes(policy, describe_policy(bodies, steps, run)))
+
+
+def describe_policy(bodies: Mapping[str, BodyPlan], steps: int, run: str | None = None) -> dict[str, Any]:
     plan = next(iter(bodies.values()))
     description = {
         "format": FORMAT_VERSION,
@@ -67,8 +72,7 @@ def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], step
     }
     if len(bodies) > 1:
         description["envs"] = {name: _describe_env(own) for name, own in bodies.items()}
-    with atomic_write(path) as file:
-        file.write(policy_bytes(policy, description))
+    return description
 
 
 def policy_bytes(policy: Policy, description: Mapping[str, Any]) -> bytes:

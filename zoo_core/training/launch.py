@@ -23,6 +23,7 @@ from zoo_core.training.allocator import heap
 from zoo_core.training.league import budgets_spent
 from zoo_core.training.loop import Run
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
+from zoo_core.training.monitoring.notebook import python_monitor
 from zoo_core.training.planning.run import plan_run
 from zoo_core.training.progress import RunProgress
 from zoo_core.training.starting_policies import read_starting_policies
@@ -36,7 +37,7 @@ def train(algorithm: Any = None, env: Any = None, *, out: str | Path | None = No
 
     For several agents or environments, pass `agents`, `envs` and `bodies` as a spec has them.
     """
-    return start_run(RunSettings.parse({"algorithm": algorithm, "env": env, **settings}), out, Monitor())
+    return start_run(RunSettings.parse({"algorithm": algorithm, "env": env, **settings}), out, python_monitor())
 
 
 @in_python_terms
@@ -45,7 +46,7 @@ def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = 
 
     A run at a URL is first downloaded to the folder `out`.
     """
-    return resume_run(run_dir, {**changes, **({} if steps is None else {"steps": steps})}, trust_code, Monitor())
+    return resume_run(run_dir, {**changes, **({} if steps is None else {"steps": steps})}, trust_code, python_monitor())
 
 
 @heap.for_run()

@@ -24,6 +24,12 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = 128 + number
         self.result = result
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of a traceback."""
+        if (folder := getattr(self.result, "run_dir", None)) is None:
+            return [f"Interrupted: {self}. zoo_core.resume carries on from the last checkpoint."]
+        return [f"Stopped at step {self.result.env_steps:,}. To carry on: zoo_core.resume({str(folder)!r})"]
+
 
 def interrupt(number: int) -> None:
     raise Interrupted(number)

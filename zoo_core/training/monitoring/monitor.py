@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from zoo_core.display import html_table
 from zoo_core.training.signals import Interrupted
 
 Ending = Literal["steps", "return", "time", "signal"]
@@ -24,6 +25,13 @@ class RunResult:
     best_return: float | None
     ended_by: Ending | None
     """None while the run is going on."""
+
+    def __fspath__(self) -> str:
+        """It stands for its folder wherever a run is taken."""
+        return str(self.run_dir)
+
+    def _repr_html_(self) -> str:
+        return html_table("RunResult", vars(self))
 
 
 class Monitor:

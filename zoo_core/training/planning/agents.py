@@ -12,11 +12,13 @@ from zoo_core.envs.source import Source
 from zoo_core.settings.algorithms import Algorithm, MisfitError, misfit
 from zoo_core.settings.examining import DEFAULT_FACTORY, Examined, Examiner
 from zoo_core.settings.plan import DEFAULTS, BodyPlan
-from zoo_core.settings.presets import Preset, find_preset
+from zoo_core.settings.presets import Preset, TranslatedPreset, find_preset
 from zoo_core.settings.run import RunSettings
 from zoo_core.training.planning.limits import cautions, fitted_to_copies
 from zoo_core.training.planning.padding import common_shape, padded
 from zoo_core.training.planning.reading import have_same_parts, settled_reading, was_resized_wrongly
+
+_log = logging.getLogger("zoo")
 
 
 def plan_agent(
@@ -96,6 +98,9 @@ def _plan_body(settings: RunSettings, examined: Examined) -> BodyPlan:
     algorithm, source, chain = Algorithm.find(settings.algorithm), examined.source, examined.chain
     if problem := misfit(algorithm.spec, source.spaces):
         raise MisfitError(problem)
+    if (preset := _preset(settings)) and isinstance(preset[1], TranslatedPreset):
+        for warning in preset[1].warnings:
+            _log.warning(warning)
     settings = fitted_to_copies(_with_preset(settings, examined), settings, algorithm, source)
     config = algorithm.config_class.parse(settings.config, algorithm.spec.name)
     if isinstance(config, NetworkConfig):
