@@ -42,7 +42,8 @@ class DQN(Trainer):
         learning_rate = scheduled(config.learning_rate, config.learning_rate_schedule, self.context.progress)
 
         def explore(progress: float) -> None:
-            network.epsilon = self.epsilon(progress)
+            if (epsilon := self.epsilon(progress)) != network.epsilon:  # setting a module's attribute is slow
+                network.epsilon = epsilon
 
         loop = OffPolicyLoop(config, self.context, self.collector, self.replay, network.normalizer)
         report = loop.run(

@@ -1,7 +1,8 @@
 """Many sets of weights for one policy, acting in one call."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -64,16 +65,22 @@ class BatchedPolicy:
 
     def _one_by_one(self, weights: np.ndarray, members: np.ndarray, observations: np.ndarray) -> np.ndarray:
         outputs = np.empty((len(members), self.policy.head.out_features), np.float32)
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # as in a worker process: the count changes rounding
-        try:
-            with torch.no_grad():
-                for row, member in enumerate(members):
-                    self.policy.set_vector(weights[member])
-                    outputs[row] = self.policy.outputs(torch.tensor(observations[row : row + 1])).numpy()[0]
-        finally:
-            torch.set_num_threads(threads)
+        with one_thread(), torch.no_grad():
+            for row, member in enumerate(members):
+                self.policy.set_vector(weights[member])
+                outputs[row] = self.policy.outputs(torch.tensor(observations[row : row + 1])).numpy()[0]
         return outputs
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """As in a worker process, since the count changes PyTorch's rounding."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _dense_layers(policy: EvolvedPolicy) -> list[tuple[int, int, Callable[[np.ndarray], np.ndarray] | None]]:

@@ -39,7 +39,7 @@ class ESConfig(EvolvedPolicyConfig):
         None, ge=0, description="For snes, the step size of the spreads. Unset, it follows the number of weights."
     )
     noise_size: int = Field(2**22, ge=1, description="Numbers in the noise table; at least twice the weights are made.")
-    num_envs: int = Field(128, ge=1, description="The most episodes that a worker plays at once.")
+    num_envs: int = Field(128, ge=1, description="The most episodes that a worker plays at once, if in lockstep.")
     max_episode_steps: int = Field(10_000, ge=1, description="A training episode is stopped after this many steps.")
     tasks: Any = Field(None, description="A folder, glob or list of tasks, or a function (rng, count) that draws them.")
     eval_tasks: Any = Field(None, description="A folder, glob or list of tasks held out for evaluation.")

@@ -4,6 +4,9 @@ import copy
 import functools
 import itertools
 import logging
+import math
+import time
+from collections import deque
 
 import numpy as np
 
@@ -20,12 +23,15 @@ from zoo_es.tasks import training_draw
 _log = logging.getLogger("zoo")
 _LEAST_BYTES_A_COPY = 10_000
 _LEAST_BYTES_A_GAME = 400
+_LEAST_SECONDS_A_PIECE = 0.004  # ten times what a message and its answer take
 
 
 class Evolution(Trainer):
     config: ESConfig
     network: EvolvedPolicy
     saved = ("network", "strategy", "population_rng", "trial_rng")
+    _one_by_one = False
+    _member_seconds = _LEAST_SECONDS_A_PIECE
     live_settings = ("learning_rate", "episodes", "tasks_per_generation")
 
     def __init__(self, config: ESConfig, context: Context) -> None:
@@ -50,8 +56,10 @@ class Evolution(Trainer):
             "Lower `num_envs`, `population` or `episodes`.",
         )
         shared = (copy.deepcopy(self.network).cpu(), context.publish(noise.values), config.max_episode_steps)
+        scorer = functools.partial(Scorer, context.envs, accel=context.accel.enabled)
         shares = [range(index * copies, (index + 1) * copies) for index in range(workers)]
-        self.workers = context.start_workers([functools.partial(Scorer, context.envs, s, *shared) for s in shares])
+        self.workers = context.start_workers([functools.partial(scorer, share, *shared) for share in shares])
+        self._one_by_one = all(self.workers.map("plays_one_by_one"))
 
     def step(self) -> Report:
         self._set_learning_rate()
@@ -114,11 +122,38 @@ class Evolution(Trainer):
                 f"The strategy's sample() gave a {type(population).__name__} of shape {shape}. "
                 f"Return Perturbations, or an array of shape (members, {width})."
             )
-        busy = min(len(self.workers), len(population))
-        edges = [len(population) * index // busy for index in range(busy + 1)]
-        for index, (start, stop) in enumerate(itertools.pairwise(edges)):
-            self.workers.send(index, "score", population[start:stop], trials)
-        return Outcomes.join([self.workers.receive(index)[1] for index in range(busy)])
+        waiting = deque(itertools.pairwise(self._edges(len(population))))
+        began, starts, parts = time.perf_counter(), {}, {}
+
+        def hand_out(worker: int) -> None:
+            starts[worker], stop = waiting.popleft()
+            self.workers.send(worker, "score", population[starts[worker] : stop], trials)
+
+        for worker in range(min(len(self.workers), len(waiting))):
+            hand_out(worker)
+        while starts:
+            # A league counts episodes as they come in, so its equal shares are taken in order.
+            worker, outcomes = self.workers.receive(None if self._one_by_one else min(starts))
+            parts[starts.pop(worker)] = outcomes
+            if waiting:
+                hand_out(worker)
+        self._member_seconds = (time.perf_counter() - began) * len(self.workers) / len(population)
+        return Outcomes.join([parts[start] for start in sorted(parts)])
+
+    def _edges(self, members: int) -> list[int]:
+        """Where to cut a population into pieces, each of which goes to the next worker that is free.
+
+        The pieces shrink, so that no worker is left with much when the others run out. Games in lockstep gain from
+        large batches instead, and get one piece a worker.
+        """
+        workers = min(len(self.workers), members)
+        if workers == 1 or not self._one_by_one:
+            return [members * index // workers for index in range(workers + 1)]
+        least = min(math.ceil(_LEAST_SECONDS_A_PIECE / self._member_seconds), math.ceil(members / workers))
+        edges = [0]
+        while left := members - edges[-1]:
+            edges.append(edges[-1] + min(left, max(least, left // (2 * workers))))
+        return edges
 
     def strategy_class(self) -> type[Strategy]:
         name = self.config.strategy

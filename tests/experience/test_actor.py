@@ -1,5 +1,6 @@
 """Steps in machine code against their twin: the same trace, called from Python at every step."""
 
+import copy
 import dataclasses
 import sys
 
@@ -15,7 +16,7 @@ from small_envs import Drift
 from zoo_core.accel import Accelerator
 from zoo_core.accel.routine import Move, Routine
 from zoo_core.api import LEARNING_BOUNDARY, ActorCriticConfig, Policy
-from zoo_core.experience import LocalCollector
+from zoo_core.experience import EpisodePlayer, LocalCollector, Replay, ReplayConfig
 from zoo_core.nets import ActorCritic
 
 
@@ -188,3 +189,30 @@ def test_a_routine_moves_flagged_rows_and_stays_within_its_arrays():
     for move in (Move(source, np.zeros((3, 2), np.float32)), Move(source[:1], target), Move(source, target.T)):
         with pytest.raises(ValueError, match=r"moved into|fewer than"):
             Routine([move], counter, 2)
+
+
+def test_an_episode_comes_in_pieces_and_stops_at_its_cap():
+    source = small_envs.source_of(small_envs.Counter, length=600)
+    player = EpisodePlayer(source.open([0]), ActorCritic(ActorCriticConfig(hidden=[]), source.spaces), Accelerator())
+    for cap, length, ended in [(1000, 600, True), (600, 600, True), (550, 550, False), (3, 3, False)]:
+        pieces = [copy.deepcopy(piece) for piece in player.play(0, cap)]
+        assert np.concatenate([piece.observations[:, 0, 1] for piece in pieces]).tolist() == list(range(length))
+        assert [episode[1:3] for piece in pieces for episode in piece.episodes] == [(length, length)]
+        assert pieces[-1].resets[-1, 0] == ended
+
+
+@pytest.mark.parametrize("needs_cast", [False, True])
+def test_adding_the_same_arrays_again_equals_adding_copies(needs_cast):
+    source = source_of(Walk)
+    collector = collector_of(source, ActorCritic(ActorCriticConfig(hidden=[]), source.spaces))
+    config = ReplayConfig(buffer_size=100, n_step=3, prioritized=True)
+    bound, twin = (Replay(config, source.spaces, 3, np.random.default_rng(0), episodes=True) for _ in range(2))
+    actions = np.zeros((2, 3, source.spaces.action.width), float if needs_cast else source.spaces.action.dtype)
+    for turn in range(60):
+        rollout = collector.collect(2)
+        actions[...], rollout.actions = rollout.actions, actions
+        bound.add(rollout), twin.add(copy.deepcopy(rollout))
+        if turn == 30:
+            bound.load_state_dict(copy.deepcopy(bound.state_dict()))
+        assert_equal(bound.state_dict(), twin.state_dict())
+    assert (bound._bound is None) is needs_cast

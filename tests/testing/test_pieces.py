@@ -100,7 +100,7 @@ def test_built_in_pieces_pass(name):
         (Faulty(fault="training"), ["spaces"]),
         (Faulty(fault="unsaved"), ["resume"]),
         (Faulty(fault="learns"), ["learns-nothing", "resume"]),
-        (OneInstance, ["resume"]),
+        (OneInstance, ["endings", "seeds"]),
         (Unseeded, ["seeds"]),
         (Writable, ["arrays"]),
     ],

@@ -3,6 +3,7 @@ import os
 import shutil
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -12,7 +13,9 @@ from safetensors.numpy import load_file
 import zoo_core
 from zoo_core.api import InputError, Preprocessor
 from zoo_core.executors.ray_session import session
+from zoo_es.scoring import Outcomes
 from zoo_es.strategies import Strategy
+from zoo_es.trainer import Evolution
 
 SMALL = {"population": 6, "hidden": (5,), "noise_size": 5000}
 
@@ -162,7 +165,7 @@ def test_action_noise_has_its_spread_and_is_shared(tmp_path):
     actions = []
     config = {"action_noise": 3, "sigma": 1e-6, "population": 2}
     train(tmp_path, lambda: Counter(length=400, actions=actions), config=config)
-    first, second = np.reshape(actions[-800:], (400, 2)).T
+    first, second = np.reshape(actions[-800:], (2, 400))
     assert first == pytest.approx(second, abs=1e-3)
     assert first.std() == pytest.approx(3, rel=0.15)
 
@@ -252,3 +255,22 @@ class Misshapen(Strategy):
 def test_bad_settings_get_one_clear_message(tmp_path, config, message):
     with pytest.raises(InputError, match=message):
         train(tmp_path, config=config)
+
+
+def test_a_free_worker_takes_the_next_piece_and_pieces_shrink():
+    trainer = Evolution.__new__(Evolution)
+    sent, busy = [], {}
+
+    class Workers(list):
+        def send(self, worker, method, members, trials):
+            sent.append((worker, len(members)))
+            busy[worker] = members[:, 0]
+
+        def receive(self, index=None):
+            own = busy.pop(worker := max(busy))  # worker 0 is slow
+            return worker, Outcomes(own, own, own, own, own, [])
+
+    trainer.workers, trainer._one_by_one = Workers([0, 1]), True
+    trainer.strategy = SimpleNamespace(noise=SimpleNamespace(width=1))
+    assert trainer.score(np.arange(16)[:, None], None).returns.tolist() == list(range(16))
+    assert sent == [(0, 4), (1, 3), (1, 2), *[(1, 1)] * 7]

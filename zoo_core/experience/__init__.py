@@ -2,18 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from zoo_core.experience.collector import LocalCollector
-from zoo_core.experience.exploration import Exploration, NoiseConfig
-from zoo_core.experience.off_policy import OffPolicyLoop
-from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
-from zoo_core.experience.returns import RewardScaler, generalized_advantages, in_blocks, successor_values
-from zoo_core.experience.samples import flatten_steps, sample_weights, weighted_mean
 from zoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from zoo_core.experience.collector import LocalCollector
+    from zoo_core.experience.episodes import EpisodePlayer
+    from zoo_core.experience.exploration import Exploration, NoiseConfig
+    from zoo_core.experience.off_policy import OffPolicyLoop
     from zoo_core.experience.replay import NStepWindows, Replay, ReplayBatch, SequenceBatch, SumTree, TransitionStorage
+    from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
+    from zoo_core.experience.returns import RewardScaler, generalized_advantages, in_blocks, successor_values
+    from zoo_core.experience.samples import flatten_steps, sample_weights, weighted_mean
 
 __all__ = [
+    "EpisodePlayer",
     "Exploration",
     "LocalCollector",
     "NStepWindows",
@@ -35,6 +37,15 @@ __all__ = [
     "weighted_mean",
 ]
 
-# These load numba, which an algorithm without replay should not wait for.
-_LAZY = ("NStepWindows", "Replay", "ReplayBatch", "SequenceBatch", "SumTree", "TransitionStorage")
-__getattr__ = lazy_names(__name__, dict.fromkeys(_LAZY, "replay"))
+# An algorithm without replay should not wait for its kernels, nor a worker that only runs machine code for PyTorch.
+_NAMES = {
+    "collector": ("LocalCollector",),
+    "episodes": ("EpisodePlayer",),
+    "exploration": ("Exploration", "NoiseConfig"),
+    "off_policy": ("OffPolicyLoop",),
+    "replay": ("NStepWindows", "Replay", "ReplayBatch", "SequenceBatch", "SumTree", "TransitionStorage"),
+    "replay_config": ("OffPolicyConfig", "ReplayConfig"),
+    "returns": ("RewardScaler", "generalized_advantages", "in_blocks", "successor_values"),
+    "samples": ("flatten_steps", "sample_weights", "weighted_mean"),
+}
+__getattr__ = lazy_names(__name__, {name: home for home, names in _NAMES.items() for name in names})

@@ -14,13 +14,14 @@ from zoo_core.experience.rollouts import close_gaps, empty_rollout
 if TYPE_CHECKING:
     from zoo_core.accel.capture.trace import Trace
     from zoo_core.experience.bound_steps import BoundSteps
+    from zoo_core.experience.shared_steps import SharedSteps
 
 
 class Actor:
     """Runs `policy` in `env` and records the steps, with the extra `fields`. It neither resets nor closes `env`."""
 
-    _bound: "BoundSteps | None"
-    _bindings: "dict[Trace, BoundSteps | None]"
+    _bound: "BoundSteps | SharedSteps | None"
+    _bindings: "dict[Trace, BoundSteps | SharedSteps | None]"
     _batch: tuple[np.ndarray | None, ...]
 
     def __init__(
@@ -164,18 +165,24 @@ class Actor:
         """Tie the trace that has just given `result`, if there is one, to the environment and the rollout."""
         from zoo_core.accel.routine import Call  # The eager path never loads the compiler.
         from zoo_core.experience.bound_steps import BoundPolicy, BoundSteps
+        from zoo_core.experience.shared_steps import SharedSteps
 
         self._bound = None
         if self.act.guard_for(*arguments) is None:
             return
         self._trace: Trace = self.act.compile(*arguments)
         if (trace := self._trace) not in self._bindings:
-            program, inputs = trace.program, builder(arguments)(each[self._rows] for each in trace.inputs)
+            whole = self._all_rows == self.env.rows
+            program, inputs = (
+                trace.program,
+                builder(arguments)(each if whole else each[self._rows] for each in trace.inputs),
+            )
             outputs = self._own_rows(builder(result)(iter(trace.results)))
             call = Call(program.address, program.table, program)
             policy = BoundPolicy._make([call, bool(program.pytorch_calls), *inputs, *outputs])
+            arrays = policy, self._rollout, self._fields, self.state, self._noise
             try:
-                bound = BoundSteps(self.env, policy, self._rollout, self._fields, self.state, self._noise)
+                bound = (whole and SharedSteps.of(self.env, trace, *arrays)) or BoundSteps(self.env, *arrays)
             except (ValueError, KeyError):  # Its results need a cast, or are wrong, which Python will say.
                 bound = None
             self._bindings[trace] = bound

@@ -1,6 +1,6 @@
 """Steps of a rollout in which machine code acts and records, so that Python is left only the environment's step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -24,6 +24,11 @@ class BoundPolicy(NamedTuple):
     actions: np.ndarray
     next_state: Any
     extras: Mapping[str, np.ndarray]
+
+    def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "BoundPolicy":
+        """With `change` applied to each buffer."""
+        fields = [change(each) if isinstance(each, np.ndarray) else each for each in self[:-1]]
+        return BoundPolicy._make([*fields, {name: change(array) for name, array in self.extras.items()}])
 
 
 @runtime_checkable

@@ -14,7 +14,7 @@ from zoo_core.accel import Accelerator
 from zoo_core.api import EnvAccess, EnvCall, EnvSource, Executor, Extra, InputError, Policy, Rollout
 from zoo_core.envs.batched.shares import split_rows
 from zoo_core.experience.actor import Actor
-from zoo_core.experience.rollouts import empty_rollout, sort_by_ending
+from zoo_core.experience.rollouts import empty_rollout, in_order_of_ending
 
 # What a step began with is nearly always what the step before led to, so only the exceptions travel.
 _FOLLOWS = {"observations": "successors", "states": "successor_states"}
@@ -69,7 +69,7 @@ class RemoteCollector(EnvAccess):
             piece = piece or self._ask(index, "collect", *order(rows))
             _merge(rollout, rows, piece)
             self._state[rows], self._env_states[index] = piece.state, piece.env_state
-        sort_by_ending(rollout)
+        rollout.episodes = in_order_of_ending(rollout.episodes, rollout.resets)
         return rollout
 
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:

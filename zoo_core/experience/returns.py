@@ -23,17 +23,32 @@ def generalized_advantages(
     gae_lambda: float,
 ) -> np.ndarray:
     """GAE. A truncated step bootstraps from its true successor's value, and no sum runs past either kind of end."""
-    errors = rewards + np.float32(gamma) * np.where(terminated, np.float32(0), next_values) - values
-    decay = np.where(terminated | truncated, np.float32(0), np.float32(gamma * gae_lambda))
-    return _sum_backwards(errors, decay)
+    arrays = [np.asarray(each) for each in (rewards, values, next_values, terminated, truncated)]
+    if len({each.shape for each in arrays}) > 1:
+        arrays = [np.array(each) for each in np.broadcast_arrays(*arrays)]
+    advantages = np.empty(arrays[0].shape, np.result_type(*arrays[:3], np.float32))
+    _sum_backwards(*arrays, float(gamma), float(gamma * gae_lambda), advantages)
+    return advantages
 
 
 @njit(cache=True)
-def _sum_backwards(terms: np.ndarray, decay: np.ndarray) -> np.ndarray:
-    for t in range(terms.shape[0] - 2, -1, -1):
-        for row in range(terms.shape[1]):
-            terms[t, row] += decay[t, row] * terms[t + 1, row]
-    return terms
+def _sum_backwards(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    gamma: float,
+    decay: float,
+    advantages: np.ndarray,
+) -> None:
+    steps, rows = rewards.shape
+    for t in range(steps - 1, -1, -1):
+        for row in range(rows):
+            ahead = np.float32(0) if terminated[t, row] else np.float32(gamma) * next_values[t, row]
+            advantages[t, row] = rewards[t, row] + ahead - values[t, row]
+            if t < steps - 1 and not (terminated[t, row] or truncated[t, row]):
+                advantages[t, row] += np.float32(decay) * advantages[t + 1, row]
 
 
 def successor_values(rollout: Rollout, values: np.ndarray, value_of: Callable[..., np.ndarray]) -> np.ndarray:

@@ -1,11 +1,11 @@
 """The arrays of a rollout: making them, and tidying them once they are filled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from zoo_core.api import Extra, Rollout, Spaces, require_memory
+from zoo_core.api import Episode, Extra, Rollout, Spaces, require_memory
 from zoo_core.api.layouts import extra_arrays, extra_bytes
 
 
@@ -49,8 +49,14 @@ def close_gaps(rollout: Rollout) -> None:
     rollout.truncated[:-1] |= rollout.active[:-1] & ~rollout.active[1:] & ~rollout.terminated[:-1]
 
 
-def sort_by_ending(rollout: Rollout) -> None:
-    """Put the episodes in the order that one process would have met them: by step, then by row."""
-    endings = [iter(np.flatnonzero(column).tolist()) for column in rollout.resets.T]
-    keys = [(next(endings[episode.row], len(rollout.resets)), episode.row) for episode in rollout.episodes]
-    rollout.episodes = [rollout.episodes[i] for i in sorted(range(len(keys)), key=keys.__getitem__)]
+def in_order_of_ending(episodes: Sequence[Episode], resets: np.ndarray) -> list[Episode]:
+    """The episodes of several shares in the order that one process would have met them: by step, then by row."""
+    endings = {row: iter(np.flatnonzero(resets[:, row]).tolist()) for row in {episode.row for episode in episodes}}
+    keys = [(next(endings[episode.row], len(resets)), episode.row) for episode in episodes]
+    return [episodes[i] for i in sorted(range(len(keys)), key=keys.__getitem__)]
+
+
+def part_of(rollout: Rollout, index: Any) -> Rollout:
+    """The same, with views of its arrays at `index`."""
+    fields = {name: value[index] if type(value) is np.ndarray else value for name, value in vars(rollout).items()}
+    return Rollout(**fields | {"extras": {name: array[index] for name, array in rollout.extras.items()}})

@@ -11,7 +11,11 @@ def flatten_steps(array: np.ndarray) -> np.ndarray:
 
 def sample_weights(active: np.ndarray) -> np.ndarray | None:
     """Flat weights that make `weighted_mean` the mean over active steps; None when all are active."""
-    return None if active.all() else flatten_steps(active / max(active.mean(), 1e-8)).astype(np.float32)
+    return (
+        None
+        if np.count_nonzero(active) == active.size
+        else flatten_steps(active / max(active.mean(), 1e-8)).astype(np.float32)
+    )
 
 
 def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:

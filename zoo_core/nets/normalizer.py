@@ -1,5 +1,8 @@
 """Running statistics of observations, kept as buffers so that they travel with the policy."""
 
+import functools
+import math
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,8 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from zoo_core.api import ObservationLayout
-
-_EPSILON = 1e-8
 
 
 class Moments(NamedTuple):
@@ -47,7 +48,7 @@ class Normalizer(nn.Module):
 
     def __init__(self, layout: ObservationLayout, enabled: bool = True) -> None:
         super().__init__()
-        self.layout = layout
+        self.layout, self._width = layout, math.prod(layout.shape)
         self._columns: dict[str, slice] = {}
         flags: list[bool] = []
         for part in layout.parts:
@@ -78,18 +79,29 @@ class Normalizer(nn.Module):
 
     def measure(self, observations: np.ndarray) -> Moments:
         """The moments of a [rows, ...] batch, for `absorb` here or in another process."""
-        flat = np.ascontiguousarray(observations).reshape(len(observations), np.prod(self.layout.shape))
-        return Moments.of(flat.view(np.float32)[:, : len(self._flags)] if self.enabled else flat[:, :0])
+        flat = np.ascontiguousarray(observations).reshape(len(observations), self._width)
+        moments = Moments(float(len(flat)), np.zeros(len(self._flags)), np.zeros(len(self._flags)))
+        if self.enabled:
+            _kernels().measure(flat.view(np.float32), moments.mean, moments.squares)
+        return moments
 
     def absorb(self, moments: Moments) -> None:
         if not self.enabled or not moments.total:
             return
-        total, mean, squares = self.statistics.cpu().numpy()
-        merged = Moments(float(total[0]), mean, squares).merge(moments)
-        self.statistics.copy_(torch.from_numpy(np.stack([np.full_like(mean, merged.total), *merged[1:]])))
-        self.shift.copy_(torch.from_numpy(np.where(self._flags, merged.mean, 0)))
-        self.scale.copy_(torch.from_numpy(np.where(self._flags, 1 / np.sqrt(merged.variance + _EPSILON), 1)))
+        tensors = self.statistics, self.shift, self.scale
+        arrays = [tensor.numpy(force=True) for tensor in tensors]
+        _kernels().absorb(float(moments.total), moments.mean, moments.squares, self._flags, *arrays)
+        if not tensors[1].is_cpu:
+            for tensor, array in zip(tensors, arrays, strict=True):
+                tensor.copy_(torch.from_numpy(array))
 
     def update(self, observations: np.ndarray) -> None:
         if self.enabled:
             self.absorb(self.measure(observations))
+
+
+@functools.cache
+def _kernels() -> ModuleType:
+    from zoo_core.nets import moment_kernels  # A policy that only acts does not wait for numba.
+
+    return moment_kernels

@@ -20,6 +20,7 @@ from zoo_core.accel.codegen.program import Program, aligned_empty
 from zoo_core.accel.eager import EagerFunction, Outcome, to_numpy
 from zoo_core.accel.guards import Guard
 from zoo_core.accel.ir.graph import Value
+from zoo_core.accel.ir.rows import keeps_rows_apart
 
 
 class Trace:
@@ -40,7 +41,7 @@ class Trace:
         self._changed = list(recording.changed.values())
         self._build, self.structure = copier(outcome.result), builder(outcome.result)
 
-        values = [lowering.value(leaf) for leaf in _leaves(outcome.result)]
+        self._values = values = [lowering.value(leaf) for leaf in _leaves(outcome.result)]
         self.inputs, self.results = lowering.inputs, [aligned_empty(each.shape, each.dtype) for each in values]
         outputs = [*zip(values, self.results, strict=True), *self._gradient_outputs(lowering, outcome)]
         outputs += [(lowering.value(each), to_numpy(each)) for each in self._written(recording)]
@@ -49,6 +50,7 @@ class Trace:
         self.program = Program(outputs, lowering.effects, torch.get_num_threads())
         self.guard = Guard(recording.outside, eager.flat)
         self.calls = 1
+        self.usual_call: Any = None
         self._seconds = time.perf_counter() - started
 
     def fill(self, arrays: Any) -> None:
@@ -76,6 +78,15 @@ class Trace:
     def shortcut(self, args: tuple[Any, ...]) -> Shortcut:
         """Runs later calls like this one, as long as the guard holds."""
         return shortcut(args, self.inputs, self.guard.holds, self._finish)
+
+    def keeps_rows_apart(self) -> bool:
+        """Whether each row of the results is sure to follow from that row of the inputs, and nothing else changes."""
+        return self.program.batch_invariant and not self.written and keeps_rows_apart(self._values, len(self.inputs[0]))
+
+    def weight_slots(self) -> list[int]:
+        """Which of the program's buffers are tensors that it reads in place."""
+        read = {id(each.array) for each in self._values[0].graph.needed_by(self._values) if each.op == "Memory"}
+        return [slot for slot, buffer in enumerate(self.program.buffers) if id(buffer) in read]
 
     def report(self) -> str:
         """What was compiled, what went to PyTorch and why, and how long it took."""

@@ -138,10 +138,11 @@ class TracedFunction:
     def _run(self, trace: Trace, args: tuple[Any, ...], arrays: list[Any], check: bool) -> Any:
         try:
             if not check:
+                self.__call__ = trace.usual_call or self.__call__  # The next call is likeliest to be like this one.
                 return trace.run(arrays)
             result = trace.run_checked(args, arrays)
             if trace.calls >= _CALLS_FOR_A_SHORTCUT:
-                self.__call__ = trace.shortcut(args)(trace, self._call_any)
+                self.__call__ = trace.usual_call = trace.shortcut(args)(trace, self._call_any)
             return result
         except (Untraceable, Exception) as error:
             reason = _reason(error)

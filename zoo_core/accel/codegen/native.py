@@ -1,6 +1,7 @@
 """Compiles LLVM IR, loads the machine code into this process, and makes it callable from Python."""
 
 import ctypes
+import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import count
@@ -11,7 +12,6 @@ import llvmlite.binding as llvm
 
 from zoo_core.accel.codegen.arithmetic import DIVIDED_BY_ZERO, OUT_OF_RANGE
 from zoo_core.accel.codegen.target import Target, host
-from zoo_core.accel.torch_internals import openmp_functions
 from zoo_core.caching import store
 
 # A built-in function whose `self` is (the address of its fields, things to keep alive). A call through ctypes takes
@@ -73,7 +73,7 @@ class Code:
 
     def __init__(self, machine_code: bytes) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(machine_code).add_current_process().export_symbol("entry")
-        for name, address in openmp().items():
+        for name, address in openmp().items() if "torch" in sys.modules else ():  # A worker may run code without it.
             builder.import_symbol(name, address)
         self._library = builder.link(_linker(), f"program{next(_numbers)}")
         self.address: int = self._library["entry"]
@@ -108,6 +108,8 @@ def as_function(address: int, table: int, releases_lock: bool, keep_alive: Any) 
 @cache
 def openmp() -> dict[str, int]:
     """Kernels share PyTorch's OpenMP threads, since two pools would fight over the cores."""
+    from zoo_core.accel.torch_internals import openmp_functions
+
     return openmp_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 
 

@@ -43,13 +43,13 @@ class Program:
         self.steps = steps = Schedule(outputs, effects, _allocate).steps if outputs or effects else []
         self.module = module = Module(steps, target, threads if native.openmp() else 1)
         functions = [_bound(call) for call in module.calls]
-        self._arrays = [buffer.array for buffer in module.buffers]
-        self.table = np.array([*[array.ctypes.data for array in self._arrays], *map(id, functions)], np.uintp)
+        self.buffers = [buffer.array for buffer in module.buffers]
+        self.table = np.array([*[array.ctypes.data for array in self.buffers], *map(id, functions)], np.uintp)
         code = native.load(module.text, target)
         self.address = code.address
         self.pytorch_calls = [call.foreign for call in module.calls]
         is_long = any(isinstance(step, Invoke) or step.kernel.work >= THREADED_WORK for step in flattened(steps))
-        alive = (code, self.table, self._arrays, functions)
+        alive = (code, self.table, self.buffers, functions)
         self.run = native.as_function(self.address, self.table.ctypes.data, is_long and not functions, alive)
 
     @property
@@ -59,7 +59,7 @@ class Program:
 
     def slot(self, array: np.ndarray) -> int | None:
         """Where the table holds the address of an input or an output, or None if the program never touches it."""
-        return next((n for n, each in enumerate(self._arrays) if each is array), None)
+        return next((n for n, each in enumerate(self.buffers) if each is array), None)
 
 
 def _bound(call: Invoke) -> Callable[[], None]:

@@ -44,31 +44,31 @@ class ParallelVectorEnv(VectorEnv):
             setattr(self, name, array)
         self._shared = memory is not None
         self._numbers = EpisodeNumbers(copies)
-        self._shares = split_rows(copies, workers)
+        self.shares = split_rows(copies, workers)
         self._flagged: list[slice] = []
         self._fields: Mapping[str, Extra] = {}
         self._changes: list[dict[str, Any]] = [{}] * copies
         """What the trainer has changed in each worker's copies, for that worker's replacement."""
-        self._own: LocalVectorEnv | None = None
-        self._own_rows = self._shares.pop(0) if executor.deadline is None else slice(0, 0)
+        self.own: LocalVectorEnv | None = None
+        self.own_rows = self.shares.pop(0) if executor.deadline is None else slice(0, 0)
         with contextlib.ExitStack() as opened:
-            if self._own_rows.stop:
-                self._own = _open(source, self._own_rows, self._arrays)
-                opened.callback(self._own.close)
-            builders = [partial(_StepWorker, source, copies, rows, memory) for rows in self._shares]
+            if self.own_rows.stop:
+                self.own = _open(source, self.own_rows, self._arrays)
+                opened.callback(self.own.close)
+            builders = [partial(_StepWorker, source, copies, rows, memory) for rows in self.shares]
             self._workers = executor.start(builders, seed=source.seed)
             opened.callback(self._workers.close)
             self._opened = opened.pop_all()
 
     def record_extras(self, fields: Mapping[str, Extra]) -> None:
         self._fields, self.extras = fields, extra_arrays(fields, self.rows)
-        if self._own is not None:
-            self._own.record_extras(fields)
+        if self.own is not None:
+            self.own.record_extras(fields)
 
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
         """One share at a time, so that an error leaves no call in flight."""
-        answers = [] if self._own is None else self._own.dispatch(request)
-        for index, rows in enumerate(self._shares):
+        answers = [] if self.own is None else self.own.dispatch(request)
+        for index, rows in enumerate(self.shares):
             self._workers.send(index, "dispatch", request, self._changes[rows])
             found, self._changes[rows] = self._workers.receive(index)[1]
             answers += found
@@ -80,26 +80,42 @@ class ParallelVectorEnv(VectorEnv):
 
     def step(self, actions: np.ndarray) -> list[Episode]:
         self._actions[...] = actions
-        while self._flagged:  # a share clears only the flags that it has set itself
-            rows = self._flagged.pop()
-            self.truncated[rows] = self.resets[rows] = False
-        for index, rows in enumerate(self._shares):
+        self._clear_cut_offs()
+        for index, rows in enumerate(self.shares):
             self._workers.send(index, "step", None if self._shared else actions[rows])
         episodes = []
-        if self._own is not None and (finished := self._own.step(actions[self._own_rows])):
+        if self.own is not None and (finished := self.own.step(actions[self.own_rows])):
             episodes = self._numbers.finished(finished, 0)
         if self._fields:
             self._show_own_extras()
-        for index, rows in enumerate(self._shares):
+        for index, rows in enumerate(self.shares):
             if (finished := self._receive(index)) is None:
-                self._cut_off(index)
+                self.cut_off(index)
             elif finished:
                 episodes += self._numbers.finished(finished, rows.start)
         return episodes
 
+    @property
+    def can_run_apart(self) -> bool:
+        """Whether `own` and the other `shares` may each take many steps by themselves. A deadline is for one step."""
+        return self._shared and self.own is not None and not self._fields
+
+    def send_to(self, index: int, function: Callable[..., Any], *args: Any) -> None:
+        """Start `function(env, kept, *args)` on a worker's copies. `kept` is a dict that stays in the worker."""
+        self._clear_cut_offs()
+        self._workers.send(index, "apply", function, args)
+
+    def receive_from(self, index: int) -> Any:
+        """What the function gave, or None if the worker was lost, and its share must be `cut_off`."""
+        return self._workers.receive(index)[1]
+
+    def count(self, episodes: Sequence[Episode], share: slice) -> list[Episode]:
+        """Note the episodes that a share finished by itself; gives them with their rows in the whole batch."""
+        return self._numbers.finished(episodes, share.start)
+
     def state_dict(self) -> dict[str, Any]:
-        states = [] if self._own is None else self._own.state_dict()["copies"]
-        for rows, share in zip(self._shares, self._workers.map("state"), strict=True):
+        states = [] if self.own is None else self.own.state_dict()["copies"]
+        for rows, share in zip(self.shares, self._workers.map("state"), strict=True):
             known = zip(self._numbers.current[rows].tolist(), self._changes[rows], strict=True)
             states += share or [lost_state(number) | changes for number, changes in known]
         return {"copies": states}
@@ -117,30 +133,35 @@ class ParallelVectorEnv(VectorEnv):
     def _everywhere(
         self, method: str, argument: Callable[[slice], Any], here: Callable[[VectorEnv, Any], None]
     ) -> None:
-        for index, rows in enumerate(self._shares):
+        for index, rows in enumerate(self.shares):
             self._workers.send(index, method, argument(rows), self._fields, self._changes[rows])
-        if self._own is not None:
-            here(self._own, argument(self._own_rows))
+        if self.own is not None:
+            here(self.own, argument(self.own_rows))
             self._show_own_extras()
-        for index in range(len(self._shares)):
+        for index in range(len(self.shares)):
             self._receive(index)
 
     def _receive(self, index: int) -> Any:
         result, arrays, extras = self._workers.receive(index)[1]
         for name, values in arrays.items():
-            self._arrays[name][self._shares[index]] = values
+            self._arrays[name][self.shares[index]] = values
         for name, values in extras.items():
-            self.extras[name][self._shares[index]] = values
+            self.extras[name][self.shares[index]] = values
         return result
 
     def _show_own_extras(self) -> None:
-        if self._own is not None:
+        if self.own is not None:
             for name in self._fields:
-                self.extras[name][self._own_rows] = self._own.extras[name]
+                self.extras[name][self.own_rows] = self.own.extras[name]
 
-    def _cut_off(self, index: int) -> None:
+    def _clear_cut_offs(self) -> None:
+        while self._flagged:  # a share clears only the flags that it has set itself
+            rows = self._flagged.pop()
+            self.truncated[rows] = self.resets[rows] = False
+
+    def cut_off(self, index: int) -> None:
         """End a replaced worker's episodes at their last observations, and begin new ones."""
-        rows = self._shares[index]
+        rows = self.shares[index]
         warn_cut_off(rows)
         last = self.observations[rows].copy(), None if self.masks is None else self.masks[rows].copy()
         after = {name: self.extras[name][rows].copy() for name, field in self._fields.items() if not field.before_step}
@@ -168,6 +189,7 @@ class _StepWorker:
         self._sent = {} if memory is not None else {name: array[rows] for name, array in arrays.items()}
         self._extras: dict[str, np.ndarray] = {}
         self._started = False
+        self._kept: dict[Any, Any] = {}
 
     def reset(self, episodes: Sequence[int], fields: Mapping[str, Extra], changes: Sequence[Mapping[str, Any]]) -> Any:
         self._start(fields, changes)
@@ -183,6 +205,9 @@ class _StepWorker:
         if not self._started:
             return None, {}, {}
         return self._env.step(self._actions if actions is None else actions), self._sent, self._extras
+
+    def apply(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        return function(self._env, self._kept, *args) if self._started else None
 
     def dispatch(self, request: EnvCall, changes: Sequence[Mapping[str, Any]]) -> Any:
         if not self._started:

@@ -2,12 +2,14 @@
 
 import bisect
 import logging
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zoo_core.accel.bursts import assign, burst_step, depends_on, launch, uniform
+from zoo_core.accel.bursts.binding import bind_launches
 from zoo_core.api import Collector, Context, Extra, InputError, Rollout, Spaces, require_memory
 from zoo_core.api.errors import available_memory
 from zoo_core.api.layouts import extra_bytes
@@ -23,6 +25,12 @@ _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_BYTES = 2_000_000_000
 _BOOKKEEPING_BYTES = 32  # for each transition: its reward, its link and its share of the sum tree
 _EPISODE_INDEX_BYTES = 16
+_STORED = operator.attrgetter(
+    *("observations", "masks", "active", "actions", "rewards", "successors", "successor_masks"),
+    *("terminated", "truncated", "resets"),
+)
+_NO_ARRAYS = (None,)
+_ADDS_BEFORE_BINDING = 16
 
 
 class ReplayBatch(NamedTuple):
@@ -96,6 +104,9 @@ class Replay:
             if field.source == "info" and not field.before_step
         }
         self._progress, self._beta = np.zeros(1), np.zeros(1)
+        self._last_arrays: tuple[Any, ...] = _NO_ARRAYS
+        self._repeats = 0
+        self._bound: tuple[Callable[[], None], Any] | None = None
         self._allocate(0)
 
     def __len__(self) -> int:
@@ -126,18 +137,36 @@ class Replay:
             raise InputError("her=true needs the environments. Call `replay.connect(context, collector)` before `add`.")
         if self._extras is not None:
             self._extras.check(rollout.extras, rollout.active.shape)
-        ids, previous_ids = storage.add(rollout)
-        self._windows.add(ids, previous_ids, rollout.rewards, rollout.terminated)
+        # A collector gives the same arrays each time, and then all the calls of `_store` are made as one.
+        arrays = _STORED(rollout)
+        if not all(map(operator.is_, arrays, self._last_arrays)):
+            self._last_arrays, self._repeats, self._bound = arrays, 0, None
+        self._repeats += 1
+        if self._repeats == _ADDS_BEFORE_BINDING:
+            self._bound = bind_launches(lambda: self._store(rollout))
+        if self._bound is None:
+            ids, previous_ids = self._store(rollout)
+        else:
+            store, (ids, previous_ids) = self._bound
+            store()
         if self._extras is not None:
             self._extras.add(ids, rollout.extras)
         if self._episodes is not None:
             self._episodes.add(ids, previous_ids, rollout.terminated | rollout.truncated, storage.oldest)
-        if self._priorities is not None:
-            self._priorities.advance(storage.oldest, storage.added)
         if hindsight is not None:
             for row, episode in hindsight.finished(ids, previous_ids, rollout.terminated | rollout.truncated):
                 fields = self.extras(episode)
                 hindsight.relabel(row, episode, {key: fields[name] for name, key in self._info_keys.items()}, self._rng)
+
+    def _store(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        ids, previous_ids = self._storage.add(rollout)
+        self._windows.add(ids, previous_ids, rollout.rewards, rollout.terminated)
+        if self._priorities is not None:
+            self._priorities.advance(self._storage._counts)
+        return ids, previous_ids
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_arrays": _NO_ARRAYS, "_bound": None}
 
     @burst_step
     def sample(self, batch_size: int, progress: float = 1.0) -> ReplayBatch:
@@ -205,6 +234,7 @@ class Replay:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
+        self._last_arrays = _NO_ARRAYS
         if state["contents"] is None:
             logging.getLogger("zoo").warning(
                 "The replay buffer was not saved (save_replay is off). It is refilled before learning goes on, "

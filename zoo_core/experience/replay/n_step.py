@@ -34,11 +34,11 @@ class NStepWindows:
         self.gamma = float(gamma)
         self._rewards = np.zeros(capacity, np.float32)
         self._next = np.zeros(capacity, np.int64)
-        self._filled = 0
+        self._filled = np.zeros(1, np.int64)
 
     def add(self, ids: np.ndarray, previous_ids: np.ndarray, rewards: np.ndarray, terminated: np.ndarray) -> None:
         """Take [steps, rows] transitions, numbered and linked as `TransitionStorage.add` does it."""
-        self._filled = max(self._filled, _link(self._rewards, self._next, ids, previous_ids, rewards, terminated))
+        launch(_link, self._rewards, self._next, self._filled, ids, previous_ids, rewards, terminated)
 
     def read(self, ids: np.ndarray, out: Windows | None = None) -> Windows:
         """The windows that begin at `ids`."""
@@ -60,25 +60,25 @@ class NStepWindows:
         return chains, rewards, active & (self._next[slots] == _TERMINAL), active
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rewards": self._rewards[: self._filled], "next": self._next[: self._filled]}
+        return {"rewards": self._rewards[: self._filled[0]], "next": self._next[: self._filled[0]]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._filled = len(state["rewards"])
-        self._rewards[: self._filled] = state["rewards"]
-        self._next[: self._filled] = state["next"]
+        self._filled[0] = filled = len(state["rewards"])
+        self._rewards[:filled], self._next[:filled] = state["rewards"], state["next"]
 
 
 @njit(cache=True, boundscheck=True)
 def _link(
     stored_rewards: np.ndarray,
     next_ids: np.ndarray,
+    filled: np.ndarray,
     ids: np.ndarray,
     previous_ids: np.ndarray,
     rewards: np.ndarray,
     terminated: np.ndarray,
-) -> int:
-    """Gives the number of slots up to the highest one written."""
-    capacity, filled = len(next_ids), 0
+) -> None:
+    """`filled[0]` is the number of slots up to the highest one written."""
+    capacity = len(next_ids)
     for step in range(ids.shape[0]):
         for row in range(ids.shape[1]):
             current, previous = ids[step, row], previous_ids[step, row]
@@ -89,8 +89,7 @@ def _link(
             next_ids[slot] = _TERMINAL if terminated[step, row] else _OPEN
             if previous >= 0 and current - previous < capacity and next_ids[previous % capacity] == _OPEN:
                 next_ids[previous % capacity] = current
-            filled = max(filled, slot + 1)
-    return filled
+            filled[0] = max(filled[0], slot + 1)
 
 
 @njit(cache=True, boundscheck=True)

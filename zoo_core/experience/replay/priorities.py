@@ -24,9 +24,9 @@ class Priorities:
         self._held = np.zeros(2, np.int64)  # oldest and added
         self._highest = np.ones(1)  # before alpha, which would otherwise be applied again to each newcomer
 
-    def advance(self, oldest: int, added: int) -> None:
-        """Forget the ids below `oldest`, and give the new ones below `added` the highest priority so far."""
-        _advance(*self._state(), self.alpha, self._highest, oldest, added)
+    def advance(self, counts: np.ndarray) -> None:
+        """`counts` begins with the storage's `added` and `oldest`. Newcomers get the highest priority so far."""
+        launch(_advance, *self._state(), self.alpha, self._highest, counts)
 
     def draw(self, uniforms: np.ndarray, beta: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> None:
         """Fill `ids` with one draw from each equal share of the total, and `weights` with importance weights."""
@@ -69,9 +69,9 @@ def _advance(
     held: np.ndarray,
     alpha: float,
     highest: np.ndarray,
-    oldest: int,
-    added: int,
+    counts: np.ndarray,
 ) -> None:
+    added, oldest = counts[0], counts[1]
     (was_oldest, was_added), leaf = held, highest[0] ** alpha
     held[0], held[1] = oldest, added
     # Slots that a newcomer is about to take need no clearing.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core.accel.bursts import launch
+from zoo_core.accel.bursts.tape import NotCompilable, recording
 from zoo_core.api import InputError, ObservationLayout, Rollout, Spaces
 from zoo_core.caching import njit
 
@@ -93,7 +94,8 @@ class TransitionStorage:
             successor_masks = as_bytes(rollout.successor_masks, bool, count)
         ids, previous_ids = np.empty((steps, rows), np.int64), np.empty((steps, rows), np.int64)
         pool, users, free, frames, stored_actions, stored_masks = self._arrays.values()
-        _add(
+        launch(
+            _add,
             *(pool, users, free, frames, stored_actions, stored_masks, self._counts, self._latest),
             as_bytes(rollout.observations, observation_dtype, count),
             masks,
@@ -183,7 +185,10 @@ def _forms(spaces: Spaces, capacity: int, rows: int) -> dict[str, tuple[tuple[in
 
 def as_bytes(array: Any, dtype: Any, count: int) -> np.ndarray:
     """One row of bytes for each transition, so that one compiled kernel serves every space."""
-    return np.ascontiguousarray(array, dtype).reshape(count, -1).view(np.uint8)
+    contiguous = np.ascontiguousarray(array, dtype)
+    if contiguous is not array and recording():
+        raise NotCompilable("needs a copy of an array")
+    return contiguous.reshape(count, -1).view(np.uint8)
 
 
 @njit(cache=True)
