@@ -17,7 +17,11 @@ from zoo_dqn.config import DQNConfig
 def _epsilon_greedy_noise(rows: np.ndarray, threshold: float) -> None:
     """Scale up the rows that explore and zero the others. Compiled, as each NumPy call costs what the network does."""
     for row in rows:
-        row *= np.float32(1e30 if row.max() > threshold else 0)
+        explores = False
+        for value in row:  # `row.max()` would add a second to the first run
+            explores |= value > threshold
+        for index in range(len(row)):
+            row[index] *= np.float32(1e30 if explores else 0)
 
 
 def dueling_outputs(state_outputs: Tensor, advantages: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ def njit(*, cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]]
     """`numba.njit(**options)`, with a cache that is only slower when it is damaged or cannot be written."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        kernel: Any = numba.njit(**options)(function)
+        kernel: Any = numba.njit(**{"no_cfunc_wrapper": True, **options})(function)  # quicker to compile
         if cache and kernel is not function:  # NUMBA_DISABLE_JIT leaves it as it is
             kernel._cache = _Cache(kernel)
         return kernel

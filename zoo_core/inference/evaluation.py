@@ -9,9 +9,12 @@ from zoo_core.accel import Accelerator
 from zoo_core.api import EnvSource, Episode, Policy, RunError
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.display import html_table
+from zoo_core.experience.actor import Actor
+from zoo_core.experience.bound_steps import StepsItself
 from zoo_core.inference.trajectories import Trajectory
 
 MOST_COPIES = 5
+_STEPS_A_CALL = 128
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,11 @@ class Evaluator:
         policy: Policy,
         episodes: int,
         deterministic: bool = True,
-        each_step: Callable[[], object] = lambda: None,
+        each_step: Callable[[], object] | None = None,
     ) -> Evaluation:
         if self._policy is None:
             self._policy, self._act = policy.eval(), self._accel.function(policy)
+            self._actor = Actor(self.env, policy, self._accel)
         else:
             self._policy.load_state_dict(policy.state_dict())  # in place, so that the trace is used again
         options = policy.evaluation_options()
@@ -95,7 +99,10 @@ class Evaluator:
                 numbers = range(first, min(first + self.env.copies, count))
                 seeds = [derive_seed(self._seed, number) for number in numbers]
                 self.env.play(seeds, [options[number % len(options)] for number in numbers] if options else None)
-                played = self._play_out(policy, None if deterministic else rng, each_step)
+                if deterministic and each_step is None and isinstance(self.env, StepsItself):
+                    played = self._play_in_machine_code()
+                else:
+                    played = self._play_out(policy, None if deterministic else rng, each_step or (lambda: None))
                 unfinished = self.env.abandon()
                 finished += sorted(played + unfinished, key=lambda episode: episode.row)
                 capped += len(unfinished)
@@ -106,6 +113,15 @@ class Evaluator:
     def close(self) -> None:
         with separate_globals(self._seed):
             self.env.close()
+
+    def _play_in_machine_code(self) -> list[Episode]:
+        played, left = [], self._max_steps
+        self._actor.state.fill(0)
+        while left and self.env.active.any():
+            rollout, taken = self._actor.play(_STEPS_A_CALL, None, left)
+            played += rollout.episodes
+            left -= taken
+        return played
 
     def _play_out(
         self, policy: Policy, rng: np.random.Generator | None, each_step: Callable[[], object]

@@ -1,9 +1,13 @@
 import copy
+import ctypes
 import inspect
 import math
 import pickle
 import random
+import re
+import runpy
 import signal
+import threading
 import types
 
 import gymnasium
@@ -15,6 +19,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import compiled_envs
 from compiled_envs import Shop
+from plugin_tutorial import ROOT, write_block
 from zoo_core import CompiledEnv
 from zoo_core.api import InputError, RunError
 from zoo_core.envs.compiled.classic_control import CompiledFactory
@@ -265,6 +270,14 @@ def test_a_signal_gets_into_a_loop_that_never_ends(action):
     assert env.count or env.x[0]
 
 
+def test_another_thread_can_abandon_a_loop_that_never_ends():
+    env, thread = made(endless), ctypes.c_ulong(threading.get_ident())
+    env.reset()
+    threading.Timer(0.2, ctypes.pythonapi.PyThreadState_SetAsyncExc, (thread, ctypes.py_object(TimeoutError))).start()
+    with pytest.raises(TimeoutError):
+        env.step(0)
+
+
 @pytest.mark.parametrize(
     ("name", "args"),
     [
@@ -311,3 +324,13 @@ def test_the_factory_names_what_it_has():
         CompiledFactory().make("FrozenLake-v1", {})
     with pytest.raises(InputError, match=r"Could not make Pendulum-v1.*\(gravity\)"):
         CompiledFactory().make("Pendulum-v1", {"gravity": 3})
+
+
+def test_the_tutorials_two_environments_agree(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "compiled-environments.md").read_text("utf-8")
+    for block in re.findall(r"^```python\n(.*?)^```", page, re.M | re.S):
+        write_block(block, tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    env = runpy.run_path(str(tmp_path / "compare.py"))["fast"]
+    assert env.elapsed == 60
+    assert env.render().any(2).sum() == 16 * 8 * env.stock

@@ -1,7 +1,6 @@
 """Copies of a compiled environment that step in machine code, with the results that a step in Python would give."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,8 +20,8 @@ from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.wrappers import layers
 
 _SEEDS_AHEAD, _SEEDS_IN_ALL = 128, 4096
-_STRETCH_SECONDS = 0.05
-"""Machine code holds the interpreter's lock, so it returns now and then for the sake of other threads."""
+_BOUNDS_RARER = 16
+"""Than in Python, since a look at an observation's bounds costs as much as a hundred compiled steps."""
 _NO_ROUTINE = (0, 0)
 
 
@@ -65,7 +64,6 @@ class CompiledBatch(LocalVectorEnv):
         self._actions = np.zeros((self.rows, actions.layout.width), actions.layout.dtype)
         arguments = self._batch, self._actions, 1, _NO_ROUTINE, _NO_ROUTINE
         self._loop = loop.run_steps.compile(tuple(map(numba.typeof, arguments)))
-        self._stretch = 4
         self._routines: tuple[Any, ...] = (None, None)
 
     @property
@@ -106,13 +104,7 @@ class CompiledBatch(LocalVectorEnv):
             if (actions.shape, actions.dtype) != (like.shape, like.dtype) or not actions.flags.c_contiguous:
                 raise ValueError(f"the actions must be contiguous {like.dtype} of shape {like.shape}")
             self._routines = act, record, *((each.address, each.table.ctypes.data) for each in (act, record))
-        if count < self._stretch:
-            return self._run(actions, count, *self._routines[2:])
-        started = time.perf_counter()
-        episodes = self._run(actions, self._stretch, *self._routines[2:])
-        seconds = time.perf_counter() - started
-        self._stretch = int(min(4 * self._stretch, 1 + self._stretch * _STRETCH_SECONDS / (seconds + 1e-9), 2**40))
-        return episodes
+        return self._run(actions, count, *self._routines[2:])
 
     def _run(self, actions: np.ndarray, count: int, act: tuple[int, int], record: tuple[int, int]) -> list[Episode]:
         if not self._counted_in_loop:
@@ -128,6 +120,9 @@ class CompiledBatch(LocalVectorEnv):
             copy = self._copies[row := self._progress["row"]]
             who = f"Environment copy {copy.index}, at step {copy.length} of its episode,"
             raise self._envs[row]._entries.failure(error, who) from None
+        self._until_bounds -= count / _BOUNDS_RARER
+        if self._until_bounds <= 0:
+            self._check_bounds(row := self._progress["row"], self._envs[row]._observe()[0])
         if not ended:
             return []
         episodes = [Episode(row, score, length, {}) for row, score, length in batch.endings[:ended].tolist()]

@@ -82,7 +82,7 @@ def _kernels(reset: Any, step: Any, allowed: Any, kind: EnvType, shape: tuple[in
         for n, flag in enumerate(flags.flat):
             env._mask[n] = flag != 0
 
-    @njit(no_cfunc_wrapper=True)
+    @njit()
     def reset_at(address: int) -> tuple[float, bool, bool]:
         env = env_at(address, kind)
         for n in range(env._state.size):
@@ -93,7 +93,7 @@ def _kernels(reset: Any, step: Any, allowed: Any, kind: EnvType, shape: tuple[in
 
     take_action = _take_array if kind.fields["_action"].shape else _take_number
 
-    @njit(no_cfunc_wrapper=True)
+    @njit()
     def step_at(address: int) -> tuple[float, bool, bool]:
         env = env_at(address, kind)
         result = (*_step_result(step(env, take_action(env))), False)

@@ -1,4 +1,4 @@
-"""What compiled environments need and numba lacks: addresses, calls by address, and a look at pending signals."""
+"""What compiled environments need and numba lacks: addresses, calls by address, and a turn for the interpreter."""
 
 import ctypes
 from typing import Any
@@ -12,32 +12,39 @@ intrinsic: Any = extending.intrinsic  # Its own annotation takes the typing cont
 WORD = ir.IntType(64)
 OUTCOME = types.Tuple((types.float64, types.boolean, types.boolean))
 """What an environment's `reset` and `step` give: the reward, `terminated` and `truncated`."""
-POLL_EVERY = 64
+POLL_EVERY = 256
 INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 """Options that shorten the compiling of a function which Python never calls."""
 
-current_line, _turns_to_poll = ctypes.c_int64(), ctypes.c_int64()
+
+def _pause() -> None:
+    """As any Python function begins, signals are handled, other threads get a turn, and their exceptions arrive."""
+
+
+current_line = ctypes.c_int64()
 """Machine code keeps no traceback, so it notes here where it is. Zero stands for no line of the user's."""
+_turns_to_poll = ctypes.c_int64()
 llvm.add_symbol("zoo_current_line", ctypes.addressof(current_line))
 llvm.add_symbol("zoo_turns_to_poll", ctypes.addressof(_turns_to_poll))
+llvm.add_symbol("zoo_pause", id(_pause))
 
 
 def note_line(builder: ir.IRBuilder, line: int) -> None:
     builder.store(WORD(line), _variable(builder, "zoo_current_line"))
 
 
-def poll_signals(context: Any, builder: ir.IRBuilder, turns: int) -> None:
-    """Run Python's signal handlers once in `POLL_EVERY` turns, and pass on what they raise."""
+def poll_signals(context: Any, builder: ir.IRBuilder, turns: ir.Value) -> None:
+    """Count `turns`. After `POLL_EVERY` of them, call `_pause` and pass on what it raises."""
     counter = _variable(builder, "zoo_turns_to_poll")
-    builder.store(left := builder.sub(builder.load(counter), WORD(turns)), counter)
+    builder.store(left := builder.sub(builder.load(counter), turns), counter)
     with cgutils.if_unlikely(builder, builder.icmp_signed("<=", left, WORD(0))):
         builder.store(WORD(POLL_EVERY), counter)
-        check = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(ir.IntType(32), []), "PyErr_CheckSignals"
-        )
-        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.call(check, []))):
+        python = context.get_python_api(builder)
+        result = python.call_function_objargs(builder.bitcast(_variable(builder, "zoo_pause"), python.pyobj), [])
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
             note_line(builder, 0)
             context.call_conv.return_exc(builder)
+        python.decref(result)
 
 
 def _variable(builder: ir.IRBuilder, name: str) -> ir.GlobalVariable:
@@ -45,11 +52,11 @@ def _variable(builder: ir.IRBuilder, name: str) -> ir.GlobalVariable:
 
 
 @intrinsic
-def check_signals(typing: Any) -> Any:
+def check_signals(typing: Any, turns: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        poll_signals(context, builder, POLL_EVERY)
+        poll_signals(context, builder, args[0])
 
-    return types.void(), emit
+    return types.void(types.int64), emit
 
 
 @intrinsic

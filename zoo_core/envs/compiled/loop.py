@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core.caching import njit
 from zoo_core.envs.compiled.entries import Misfit
-from zoo_core.envs.compiled.intrinsics import INNER, call_c, call_entry, check_signals, pointer
+from zoo_core.envs.compiled.intrinsics import INNER, POLL_EVERY, call_c, call_entry, check_signals, pointer
 from zoo_core.envs.compiled.seeding import seed_generator
 
 _ADDRESSES = ("memory", "reset", "step", "generator", "given", "observation", "mask")
@@ -55,7 +55,7 @@ class Batch(NamedTuple):
 _inner = njit(cache=False, _nrt=False, forceinline=True, **INNER)
 
 
-@njit(_nrt=False, no_cfunc_wrapper=True)
+@njit(_nrt=False)
 def run_steps(batch: Batch, actions: np.ndarray, count: int, act: tuple[int, int], record: tuple[int, int]) -> int:
     """Take up to `count` steps, as `StepsItself` describes, and give the number of episodes that ended.
 
@@ -74,7 +74,7 @@ def run_steps(batch: Batch, actions: np.ndarray, count: int, act: tuple[int, int
             batch.rewards[row] = 0
             batch.terminated[row] = batch.truncated[row] = batch.resets[row] = False
             if batch.active[row]:
-                check_signals()
+                check_signals(POLL_EVERY // 4)
                 progress.row = row
                 _step(batch, row, actions)
                 going |= batch.active[row]

@@ -23,9 +23,10 @@ from numba.core.typed_passes import NativeLowering
 from zoo_core.api import InputError
 from zoo_core.caching.fingerprints import Reference, is_versioned, references
 from zoo_core.envs.compiled.env_type import EnvType
-from zoo_core.envs.compiled.intrinsics import INNER, POLL_EVERY, current_line, note_line, poll_signals
+from zoo_core.envs.compiled.intrinsics import INNER, WORD, current_line, note_line, poll_signals
 
 _LINE_BITS = 24
+_SLOW_TURN = 16
 _FENCE = "\x1f"
 """Sets our message apart, since numba wraps an error in another at each call that leads to it."""
 
@@ -141,12 +142,12 @@ class _Lower(Lower):
         loops = compute_cfg_from_blocks(self.blocks).loops()
         innermost = [first for first, loop in loops.items() if loops.keys() & loop.body == {first}]
         quick = [first for first in innermost if any(self.blocks[first].find_exprs("iternext"))]
-        return {id(self.blocks[first]): 1 if first in quick else POLL_EVERY for first in loops}
+        return {id(self.blocks[first]): 1 if first in quick else _SLOW_TURN for first in loops}
 
     def pre_block(self, block: Any) -> None:
         super().pre_block(block)
         if id(block) in self._polls:
-            poll_signals(self.context, self.builder, self._polls[id(block)])
+            poll_signals(self.context, self.builder, WORD(self._polls[id(block)]))
 
     def lower_inst(self, inst: Any) -> None:
         if isinstance(inst, ir.SetAttr) and isinstance(env := self.typeof(inst.target.name), EnvType):

@@ -7,10 +7,9 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from zoo_core.api import Observer, RunInfo
+from zoo_core.training.monitoring.event_files import framed, hyperparameters
 
 _HYPERPARAMETERS = ("algorithm", "env", "env_args", "seed", "steps", "preset", "preprocess")
 
@@ -21,7 +20,7 @@ class TensorBoard(Observer):
     def start(self, run: RunInfo) -> None:
         # Readers take files in the order of their names, and clocks can go back.
         number = len(list(run.directory.glob("events.out.tfevents.*")))
-        self._writer = RecordWriter((run.directory / f"events.out.tfevents.{number:06d}.zoo").open("ab"))
+        self._writer = (run.directory / f"events.out.tfevents.{number:06d}.zoo").open("ab")
         self._write(file_version="brain.Event:2")
         # START hides earlier events at or above its step. A run's first one is ignored, so a new run writes one too.
         self._write(step=run.start_step and run.start_step + 1, session_log=SessionLog(status=SessionLog.START))
@@ -33,7 +32,7 @@ class TensorBoard(Observer):
             key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
             for key, value in values.items()
         }
-        self._write(step=run.start_step and run.start_step + 1, summary=hparams_pb(table))
+        self._write(step=run.start_step and run.start_step + 1, summary=hyperparameters(table))
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
@@ -43,5 +42,5 @@ class TensorBoard(Observer):
         self._writer.close()
 
     def _write(self, **fields: Any) -> None:
-        self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._writer.write(framed(Event(wall_time=time.time(), **fields).SerializeToString()))
         self._writer.flush()

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from zoo_core.api import Executor, InputError, ParallelWork
 from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.worlds.source import WorldSource
@@ -48,7 +50,9 @@ def executor_class(reference: object) -> type[Executor]:
 
 
 def _threads(body: BodyPlan) -> int:
-    with separate_globals(0):
+    with separate_globals(0), contextlib.ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # On a busy machine, threads make a small initialisation a hundred times slower.
         policy = body.algorithm.build_policy(body.config, body.source.spaces)
     wide = any(parameter.numel() >= _WIDE_LAYER for parameter in policy.parameters())
     return min(usable_cores(), _MOST_THREADS) if wide else 1
