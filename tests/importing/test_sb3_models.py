@@ -145,6 +145,7 @@ def test_an_imported_model_chooses_sb3s_actions_on_1000_observations(tmp_path, c
     ("name", "space", "normalize"),
     [
         ("PPO", VECTOR, {}),
+        ("TD3", spaces.Box(-np.inf, np.inf, (4,), np.float64), {}),
         ("A2C", FLAT, {"norm_obs_keys": ["z"], "clip_obs": 1.0}),
         ("SAC", spaces.Box(100, 120, (4,)), {"clip_obs": 1.5, "epsilon": 0.1, "norm_reward": False}),
     ],
@@ -159,6 +160,15 @@ def test_vec_normalize_is_noticed_and_its_statistics_come_along(tmp_path, name, 
     agent = zoo_core.load_policy(zoo_core.import_sb3(*arguments, vec_normalize=tmp_path / "vecnormalize.pkl"))
     wrapper, observations = model.get_vec_normalize_env(), thousand(space)
     assert_same(agent, model, observations, wrapper.normalize_obs(observations), wrapper.unnormalize_reward(1.0))
+
+
+def test_a_model_with_replay_is_warned_of_vec_normalize_unless_told(tmp_path, caplog):
+    trained(tmp_path, "DQN", "CartPole-v1")
+    for stated in ("none", None):
+        zoo_core.import_sb3(
+            tmp_path / "model.zip", "CartPole-v1", tmp_path / "policy.safetensors", vec_normalize=stated
+        )
+        assert ("VecNormalize" in caplog.text) == (stated is None)
 
 
 def test_frames_that_were_stacked_after_normalising(tmp_path):

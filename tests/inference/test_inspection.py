@@ -1,5 +1,6 @@
 import functools
 import logging
+import shutil
 
 import gymnasium
 import numpy as np
@@ -8,10 +9,13 @@ import torch
 from gymnasium import spaces
 
 import zoo_core
-from release.stored import FIXTURES
-from saved_policy_worlds import CHOICE, VECTOR, Sampled, make_lively, short_run
+from release.stored import FIXTURES, read
+from saved_policy_worlds import CHOICE, VECTOR, Sampled, algorithms, make_lively, short_run
 from small_worlds import Comings, Nim
-from zoo_core.api import InputError
+from zoo_core.api import InputError, Spaces
+from zoo_core.envs.actions import ActionCodec
+from zoo_core.envs.observations import ObservationCodec
+from zoo_core.settings.algorithms import Algorithm
 
 OPTIONS = spaces.Discrete(3)
 REALS = spaces.Box(np.float32([0, -4]), np.float32([10, 4]))
@@ -141,6 +145,32 @@ def test_a_continuous_action_is_valued_in_the_environments_range(tmp_path):
         agent.q_values(observation)
     with pytest.raises(InputError, match="real numbers"):
         agent.probabilities(observation)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "kind"),
+    [(spec.name, kind) for spec in algorithms() for kind in spec.supports.actions if kind != "composite"],
+)
+def test_every_algorithms_answers_agree_with_its_actions(algorithm, kind):
+    found, discrete = Algorithm.find(algorithm), kind == "discrete"
+    layout = ActionCodec(OPTIONS if discrete else REALS).layout
+    config = found.config_class.parse({"hidden": [8]}, algorithm)
+    policy = found.build_policy(config, Spaces(ObservationCodec(VECTOR).layout, layout)).eval()
+    inputs = torch.randn(5, 3, generator=torch.Generator().manual_seed(0)), None, torch.zeros(5, policy.state_size)
+    actions = policy(*inputs, None)[0]
+    if (values := policy.inspect_values(*inputs)) is not None:
+        assert values.shape == (5,)
+    if (q_values := policy.inspect_q_values(*inputs, None if discrete else actions)) is not None:
+        assert q_values.shape == ((5, 3) if discrete else (5,))
+    if discrete and (chances := policy.inspect_probabilities(*inputs)) is not None:
+        assert chances.sum(1).tolist() == pytest.approx([1] * 5)
+        assert chances.argmax(1).tolist() == actions[:, 0].tolist()
+
+
+def test_a_resumed_run_of_format_1_learns_its_reward_scale(tmp_path):
+    run = shutil.copytree(FIXTURES / "ppo", tmp_path / "run")
+    agent = zoo_core.load_policy(zoo_core.resume(run, steps=read(run / "run.json")["steps"] + 100, accel=False))
+    assert agent.policy.value_unit > 1
 
 
 def test_what_a_policy_cannot_tell_is_named(tmp_path, caplog):

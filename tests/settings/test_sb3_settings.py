@@ -6,6 +6,7 @@ import pytest
 
 import zoo_core
 from zoo_core.api import InputError
+from zoo_core.preprocessors.choice import build_chain
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 from zoo_core.settings.algorithms import Algorithm
@@ -76,6 +77,13 @@ def test_an_sb3_name_is_answered_with_ours(algorithm, name, answer):
 def test_an_sb3_name_among_the_runs_settings_is_sent_to_config():
     with pytest.raises(InputError, match=r"'entropy_coefficient'.*`config`"):
         zoo_core.train("ppo", "CartPole-v1", ent_coef=0.1)
+
+
+def test_a_slip_that_has_nothing_to_do_with_sb3_keeps_its_own_hint(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'steps'"):
+        build_chain(["time-limit(n_steps=5)"])
+    with pytest.raises(InputError, match="Did you mean 'config'"):
+        preset(tmp_path, "confg: {gamma: 0.5}")
 
 
 def test_an_rl_zoo_file_trains_and_names_what_it_leaves_out(tmp_path, caplog):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _ACTOR_CRITIC = {
-    "torsos.0 actor.outputs": "pi_features_extractor mlp_extractor.policy_net action_net",
-    "torsos.-1 critic": "vf_features_extractor mlp_extractor.value_net value_net",
+    "torsos.0 actor.outputs": "pi_features_extractor mlp_extractor.shared_net mlp_extractor.policy_net action_net",
+    "torsos.-1 critic": "vf_features_extractor mlp_extractor.shared_net mlp_extractor.value_net value_net",
 }
 
 
@@ -108,6 +108,8 @@ def our_name(name: str, fields: Collection[str]) -> str | None:
 
 def explain(name: str, fields: Collection[str]) -> str | None:
     """What to use for a setting of SB3's, among the `fields` of an algorithm or of a run. None for any other name."""
+    if not {"learning_rate", "gamma", "encoder", "config"} & set(fields):  # such as a preprocessor's
+        return None
     if name in REMARKS:
         return f"That is Stable-Baselines3's name, and has no equivalent: {REMARKS[name]}."
     if name not in NAMES:

@@ -29,7 +29,9 @@ from zoo_core.storage.policy_file import describe_policy, policy_bytes
 from zoo_core.training.planning.agents import plan_agent
 
 _log = logging.getLogger("zoo")
-_STANDARD_EXTRACTORS = ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
+_STANDARD_EXTRACTORS = [
+    f"stable_baselines3.common.torch_layers.{name}" for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
+]
 _KEPT_ATTRIBUTES = ("gamma", "exploration_final_eps", "top_quantiles_to_drop_per_net")
 _STATISTICS_REMEDY = (
     "Give the file that VecNormalize.save wrote with --vec-normalize FILE; it is read as data, and never unpickled."
@@ -99,7 +101,7 @@ def _counterpart(model: Model) -> tuple[str, SB3Mapping]:
 def _config(model: Model, statistics: Statistics | None, mapping: SB3Mapping, fields: Any) -> dict[str, Any]:
     """The settings that shape our policy as the model's is."""
     options = model.policy_kwargs
-    if class_name(extractor := options.get("features_extractor_class", "NatureCNN")) not in _STANDARD_EXTRACTORS:
+    if (extractor := options.get("features_extractor_class")) and str(extractor) not in _STANDARD_EXTRACTORS:
         raise unsupported(model, f"the features extractor {extractor}")
     if options.get("squash_output") or (model.attributes.get("use_sde") and "log_std" not in model.tensors):
         raise InputError(
@@ -217,17 +219,24 @@ def _check_statistics(model: Model, statistics: Statistics | None, source: Sourc
             _log.warning(f"The model's rewards were normalised, so Agent.value needs their scale. {_STATISTICS_REMEDY}")
             return False
     else:
-        parts = model.observations.items()
-        needed = any(_is_outside(seen[name], part) and not _is_outside(raw[name], part) for name, part in parts)
+        needed = any(_looks_normalised(seen[name], raw[name], part) for name, part in model.observations.items())
     if needed:
-        raise InputError(f"{model.path} was trained with VecNormalize, and needs its statistics. {_STATISTICS_REMEDY}")
+        raise InputError(
+            f"{model.path} was trained with VecNormalize, and needs its statistics. {_STATISTICS_REMEDY} "
+            "--vec-normalize none imports it without them."
+        )
     if all(part.is_image for part in model.observations.values()):
         return True
     _log.warning(
-        "A model with a replay buffer does not record whether it was trained with VecNormalize. If it was, it acts "
+        "A model with a replay buffer may not show whether it was trained with VecNormalize. If it was, it acts "
         f"wrongly without its statistics. {_STATISTICS_REMEDY} If not, --vec-normalize none says so."
     )
     return True
+
+
+def _looks_normalised(seen: np.ndarray, raw: np.ndarray, space: SavedSpace) -> bool:
+    """Without VecNormalize, a model with replay keeps the observation before as `raw`, so they always differ."""
+    return seen.dtype != raw.dtype or (_is_outside(seen, space) and not _is_outside(raw, space))
 
 
 def _is_outside(values: np.ndarray, space: SavedSpace) -> bool:

@@ -43,7 +43,10 @@ def evaluate(
     trust_code: bool = False,
     **pieces: Any,
 ) -> Evaluation:
-    """Play episodes that had no part in training or in choosing the best policy: 20, or 3 if they are shown."""
+    """Play episodes that had no part in training or in choosing the best policy: 20, or 3 if they are shown.
+
+    With `trajectories`, the result also holds every step of them.
+    """
     shown = render or video is not None
     if episodes is None:
         episodes = _WATCHED_EPISODES if shown else _EPISODES

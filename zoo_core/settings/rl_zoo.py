@@ -22,8 +22,13 @@ _ATARI_OPTIONS = {
 
 def is_rl_zoo(document: Mapping[str, Any], own_fields: Mapping[str, Any]) -> bool:
     """Whether it is a table of entries by environment, or one such entry."""
-    entries = all(isinstance(entry, dict) for entry in document.values()) and not document.keys() & own_fields.keys()
-    return entries or bool(_MARKS & document.keys())
+    if document.keys() & own_fields.keys():
+        return False
+    if all(isinstance(entry, dict) for entry in document.values()):
+        return any(
+            _MARKS & entry.keys() or re.search(r"-v\d+$|^(atari|default)$", name) for name, entry in document.items()
+        )
+    return bool(_MARKS & document.keys())
 
 
 def as_preset(document: Mapping[str, Any], spec: AlgorithmSpec, env_id: str) -> tuple[dict[str, Any], list[str]]:
