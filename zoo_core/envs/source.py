@@ -15,7 +15,7 @@ from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, Spaces, V
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
-from zoo_core.envs.compiled import compiled_batch
+from zoo_core.envs.compiled import compiled_batch, is_compiled
 from zoo_core.envs.given.instances import Instance
 from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
@@ -51,6 +51,8 @@ class Source:
     """Wrappers that keep running statistics, which a policy would not take along."""
     was_made: bool = True
     """Whether an environment has been made with exactly these arguments."""
+    compiled: bool = False
+    """Whether its copies step in machine code."""
 
     @classmethod
     def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "Source":
@@ -68,8 +70,12 @@ class Source:
         first_info = env.reset(seed=seed)[1]
         observations, actions, sample = codecs_of(env, first_info, request.read_as, functools.partial(random_play, env))
         trial = Copy(env, keeper, 0, seed)
+        kind = None
+        if is_compiled(raw):  # which needs no ApiCheck
+            trial = Copy(*prepare(raw, request.preprocessors or (), request.training), 0, seed)
+            kind = compiled_batch([trial], warn=request.training)
         try:
-            seconds = _time_steps(LocalVectorEnv([trial], observations, actions))
+            seconds = _time_steps((kind or LocalVectorEnv)([trial], observations, actions))
         except RunError as error:
             raise InputError(str(error)) from error
         registration = gymnasium.registry.get(request.env) if isinstance(request.env, str) else None
@@ -77,7 +83,7 @@ class Source:
         unused = places[-1] if places and actions.layout.choices and not actions.layout.masked else None
         request = dataclasses.replace(request, read_as=observations.read_as)
         found = (observations, actions, seconds, registration, unsaved, sample, unused, normalizing(layers(env)))
-        return cls(factory, request, seed, *found)
+        return cls(factory, request, seed, *found, compiled=kind is not None)
 
     def read_as(self, settled: tuple[str, ...]) -> Self:
         observations = ObservationCodec(self.observations.space, self.observations.frames, settled)
@@ -125,7 +131,7 @@ class Source:
                 on_failure.callback(copies[-1].release)
             self._check_spaces(copies[0].env)
             on_failure.pop_all()
-        kind = compiled_batch(copies, warn=self.request.training and 0 in indices) or LocalVectorEnv
+        kind = compiled_batch(copies) or LocalVectorEnv
         return kind(copies, self.observations, self.actions, self.request.info_keys, arrays)
 
     def make(self) -> Any:

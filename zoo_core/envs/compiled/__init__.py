@@ -4,14 +4,20 @@ import logging
 import sys
 from collections.abc import Sequence
 
+import gymnasium
+
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
 
 
+def is_compiled(env: gymnasium.Env) -> bool:
+    module = sys.modules.get("zoo_core.envs.compiled.env")  # Other environments never load it.
+    return module is not None and isinstance(env.unwrapped, module.CompiledEnv)
+
+
 def compiled_batch(copies: Sequence[Copy], warn: bool = False) -> type[LocalVectorEnv] | None:
-    """The class that steps these copies in machine code, if they allow it. Other environments never load it."""
-    module = sys.modules.get("zoo_core.envs.compiled.env")
-    if module is None or not all(isinstance(copy.env.unwrapped, module.CompiledEnv) for copy in copies):
+    """The class that steps these copies in machine code, if they allow it."""
+    if not all(is_compiled(copy.env) for copy in copies):
         return None
     from zoo_core.envs.compiled.batch import CompiledBatch, obstacle
 

@@ -90,7 +90,7 @@ def _useful_workers(settings: RunSettings, body: BodyPlan, cores: int, remote: b
     elif settings.eval_every == 0:  # the way to say that the simulator allows one instance
         workers = 1
     else:
-        workers = worker_count.for_independent_work(source.step_seconds, steps, min(cores, pieces))
+        workers = worker_count.for_independent_work(source.step_seconds, steps, min(cores, pieces), source.compiled)
         if body.algorithm.spec.supports.reproducible == "one-worker":  # with one, it would not be asynchronous at all
             workers = max(workers, min(cores, 2))
     return workers if workers > 1 and worker_count.same_in_workers(source) else 1

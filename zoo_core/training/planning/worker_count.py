@@ -41,9 +41,9 @@ def for_stepping(step_seconds: float, copies: int, steps: int, cores: int) -> in
     return _best({w: seconds(w) for w in range(2, min(cores, copies, MOST_WORKERS) + 1)}, steps * step_seconds)
 
 
-def for_independent_work(step_seconds: float, steps: int, cores: int) -> int:
+def for_independent_work(step_seconds: float, steps: int, cores: int, compiled: bool = False) -> int:
     """For workers that each run a policy by themselves, as in evolution strategies and A3C."""
-    alone = steps * (step_seconds + _LEARNING_A_STEP)
+    alone = steps * (step_seconds + (0 if compiled else _LEARNING_A_STEP))  # a compiled step is timed with its call
     return _best({w: alone / w + _START_LEARNING for w in range(2, min(cores, MOST_WORKERS) + 1)}, alone)
 
 
