@@ -22,6 +22,7 @@ STEPS, ROUNDS = 2048, 15
 CASES = [
     ("CartPole-v1", 2048, False),
     ("Pendulum-v1", 2048, False),
+    ("FrozenLake-v1", 2048, False),
     ("CartPole-v1", 4, True),
     ("Pendulum-v1", 1, True),
 ]

@@ -65,6 +65,7 @@ SLIPS = [
     (BYTES, "observation", np.full(3, 0.75), "holds 0.75, which is no uint8. .*Box of float32"),
     (BYTES, "observation", np.array([0, 300, 0]), "holds 300, which is no uint8"),
     (spaces.Discrete(3), "observation", 1.5, "holds 1.5"),
+    (spaces.Discrete(3), "observation", 3, "3 is outside Discrete"),
     (NESTED, "observation", {"state": np.zeros(3)}, "the part 'goal' is missing"),
     (VECTOR, "reward", None, "the reward None. Return a single float"),
     (VECTOR, "reward", "1", "the reward '1'"),

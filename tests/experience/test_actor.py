@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -96,6 +97,18 @@ def test_one_copy_stepped_from_machine_code_equals_its_twin(actions, preprocess)
     for steps in (300, 1, 1, 1):
         assert_equal(dataclasses.asdict(bound.collect(steps)), dataclasses.asdict(twin.collect(steps)))
         assert_equal(bound.state_dict(), twin.state_dict())
+    assert bound._actor._bound._plain is not None
+
+
+def test_one_hot_codes_written_by_machine_code_equal_their_twins():
+    def shifted():
+        lake = gymnasium.make("FrozenLake-v1")
+        return gymnasium.wrappers.TransformObservation(lake, lambda state: state - 3, spaces.Discrete(16, start=-3))
+
+    source = source_of(shifted)
+    policy = ActorCritic(ActorCriticConfig(hidden=[]), source.spaces)
+    bound, twin = collector_of(source, policy, 1), collector_of(source, policy, 1, bound=False)
+    assert_equal(dataclasses.asdict(bound.collect(200)), dataclasses.asdict(twin.collect(200)))
     assert bound._actor._bound._plain is not None
 
 

@@ -52,9 +52,10 @@ class Policy(nn.Module):
         By default: Gumbel noise for each discrete option, then standard normal noise for each real number.
         """
         layout = self.spaces.action
+        if not layout.choices:
+            return rng.standard_normal((steps, rows, layout.continuous)).astype(np.float32)
         noise = np.empty((steps, rows, layout.options + layout.continuous), np.float32)
-        if layout.options:
-            noise[..., : layout.options] = rng.gumbel(size=(steps, rows, layout.options))
+        noise[..., : layout.options] = rng.gumbel(size=(steps, rows, layout.options))
         if layout.continuous:
             noise[..., layout.options :] = rng.standard_normal((steps, rows, layout.continuous))
         return noise

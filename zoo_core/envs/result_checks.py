@@ -84,7 +84,7 @@ class _Leaf:
 
     def check(self, observation: Any) -> None:
         value = self._find(observation)
-        if type(value) is int and not self._shape:
+        if type(value) is int and not self._shape and not isinstance(self._space, spaces.Box):
             return
         try:
             array = np.asarray(value)

@@ -182,7 +182,7 @@ class Actor:
             policy = BoundPolicy._make([call, bool(program.pytorch_calls), *inputs, *outputs])
             arrays = policy, self._rollout, self._fields, self.state, self._noise
             try:
-                bound = (whole and SharedSteps.of(self.env, trace, *arrays)) or BoundSteps(self.env, *arrays)
+                bound = SharedSteps.of(self.env, trace, *arrays) or BoundSteps(self.env, *arrays)
             except (ValueError, KeyError):  # Its results need a cast, or are wrong, which Python will say.
                 bound = None
             self._bindings[trace] = bound

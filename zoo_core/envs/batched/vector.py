@@ -7,7 +7,7 @@ from math import inf, isfinite
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 from zoo_core.api import LEARNING_BOUNDARY, EnvCall, Episode, Extra, RunError, VectorEnv
 from zoo_core.envs.access import dispatch_to
@@ -39,7 +39,9 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         self._running: list[tuple[int, Copy]] = []
         self._auto_reset = True
         self._recorder: ExtraRecorder | None = None
-        self._reward_cells: Any = self.rewards.data
+        # Python's own views set one element in a fraction of the time that NumPy takes.
+        cells: list[Any] = [array.data for array in (self.rewards, self.terminated, self.truncated, self.resets)]
+        self._reward_cells, self._terminated_cells, self._truncated_cells, self._reset_cells = cells
         self._observation_bytes, self._successor_bytes = (
             a.data.cast("B") for a in (self.observations, self.successors)
         )
@@ -129,11 +131,12 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         return self._finish(ended) if ended else []
 
     def plain_copy(self) -> tuple[Copy, ActionCodec] | None:
-        """The copy, if there is but one and a step in mid-episode only stores its reward and its array of floats."""
-        space = self._observation_codec.space
+        """The copy, if there is but one and a step only stores its reward and its array of floats or one-hot code."""
+        space, leaf = self._observation_codec.space, self._observation_codec.leaves[0]
         stored_as_it_is = getattr(self._write_successor, "__self__", None) is self.successors
         floats = isinstance(space, Box) and space.dtype in (np.float32, np.float64) and self._floats is not None
-        plain = self.rows == 1 and self.masks is None and self._recorder is None and stored_as_it_is and floats
+        simple = (floats and stored_as_it_is) or (isinstance(space, Discrete) and leaf.one_hot)
+        plain = simple and self.rows == 1 and self.masks is None and self._recorder is None
         return (self._copies[0], self._action_codec) if plain else None
 
     def before_plain_steps(self) -> None:
@@ -208,16 +211,20 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         self.active[:] = np.arange(self.rows) < count
         self._clear_flags()
 
+    def _check_finite(self, row: int) -> None:
+        if self.rows > 1 or not isfinite(self._sum_of_floats()):
+            super()._check_finite(row)
+
     def _finish(self, ended: list[tuple[int, bool, bool, Mapping[str, Any]]]) -> list[Episode]:
         self._flags_set = True
         episodes = []
         for row, terminated, truncated, info in ended:
             final = terminated or (info and info.get(LEARNING_BOUNDARY))
-            (self.terminated if final else self.truncated)[row] = True
+            (self._terminated_cells if final else self._truncated_cells)[row] = True
             if not (terminated or truncated):
                 continue
             copy = self._copies[row]
-            self.resets[row] = True
+            self._reset_cells[row] = True
             episodes.append(Episode(row, copy.keeper.score, copy.length, info_values(info, self._info_keys)))
             if self._auto_reset:
                 self._begin_episode(row, copy.next_episode)
