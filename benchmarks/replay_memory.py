@@ -10,7 +10,7 @@ import psutil
 
 from zoo_core.api import ActionLayout, ObservationLayout, Part, Rollout, Spaces
 from zoo_core.experience import Replay, ReplayConfig
-from zoo_core.experience.rollouts import empty_rollout
+from zoo_core.experience.acting.rollouts import empty_rollout
 from zoo_core.storage.checkpoints import write_state
 
 CAPACITY, ROWS, EPISODE_STEPS = 100_000, 8, 100

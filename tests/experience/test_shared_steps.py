@@ -15,7 +15,7 @@ from zoo_core.api import ActorCriticConfig
 from zoo_core.envs.batched.parallel import ParallelVectorEnv
 from zoo_core.executors.process import ProcessExecutor
 from zoo_core.experience import LocalCollector
-from zoo_core.experience.shared_steps import SharedSteps
+from zoo_core.experience.acting.shared_steps import SharedSteps
 from zoo_core.nets import ActorCritic
 
 

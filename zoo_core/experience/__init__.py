@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from zoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from zoo_core.experience.acting.episodes import EpisodePlayer
     from zoo_core.experience.collector import LocalCollector
-    from zoo_core.experience.episodes import EpisodePlayer
     from zoo_core.experience.exploration import Exploration, NoiseConfig
     from zoo_core.experience.off_policy import OffPolicyLoop
     from zoo_core.experience.replay import NStepWindows, Replay, ReplayBatch, SequenceBatch, SumTree, TransitionStorage
@@ -40,7 +40,7 @@ __all__ = [
 # An algorithm without replay should not wait for its kernels, nor a worker that only runs machine code for PyTorch.
 _NAMES = {
     "collector": ("LocalCollector",),
-    "episodes": ("EpisodePlayer",),
+    "acting.episodes": ("EpisodePlayer",),
     "exploration": ("Exploration", "NoiseConfig"),
     "off_policy": ("OffPolicyLoop",),
     "replay": ("NStepWindows", "Replay", "ReplayBatch", "SequenceBatch", "SumTree", "TransitionStorage"),

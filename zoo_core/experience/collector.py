@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvAccess, EnvCall, Policy, Rollout, Stateful, VectorEnv
-from zoo_core.experience.actor import Actor
+from zoo_core.experience.acting.actor import Actor
 
 
 class LocalCollector(Stateful, EnvAccess):

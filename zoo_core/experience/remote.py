@@ -13,8 +13,8 @@ import torch
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvAccess, EnvCall, EnvSource, Executor, Extra, InputError, Policy, Rollout
 from zoo_core.envs.batched.shares import split_rows
-from zoo_core.experience.actor import Actor
-from zoo_core.experience.rollouts import empty_rollout, in_order_of_ending
+from zoo_core.experience.acting.actor import Actor
+from zoo_core.experience.acting.rollouts import empty_rollout, in_order_of_ending
 
 # What a step began with is nearly always what the step before led to, so only the exceptions travel.
 _FOLLOWS = {"observations": "successors", "states": "successor_states"}

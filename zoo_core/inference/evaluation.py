@@ -9,8 +9,8 @@ from zoo_core.accel import Accelerator
 from zoo_core.api import EnvSource, Episode, Policy, RunError
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.display import html_table
-from zoo_core.experience.actor import Actor
-from zoo_core.experience.bound_steps import StepsItself
+from zoo_core.experience.acting.actor import Actor
+from zoo_core.experience.acting.bound_steps import StepsItself
 from zoo_core.inference.trajectories import Trajectory
 
 MOST_COPIES = 5

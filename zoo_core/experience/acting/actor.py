@@ -9,12 +9,12 @@ from zoo_core.accel import Accelerator
 from zoo_core.accel.capture.structure import builder
 from zoo_core.api import Extra, InputError, Policy, Rollout, VectorEnv
 from zoo_core.api.layouts import from_environment
-from zoo_core.experience.rollouts import close_gaps, empty_rollout
+from zoo_core.experience.acting.rollouts import close_gaps, empty_rollout
 
 if TYPE_CHECKING:
     from zoo_core.accel.capture.trace import Trace
-    from zoo_core.experience.bound_steps import BoundSteps
-    from zoo_core.experience.shared_steps import SharedSteps
+    from zoo_core.experience.acting.bound_steps import BoundSteps
+    from zoo_core.experience.acting.shared_steps import SharedSteps
 
 
 class Actor:
@@ -164,8 +164,8 @@ class Actor:
     def _bind(self, arguments: tuple[np.ndarray | None, ...], result: Any) -> None:
         """Tie the trace that has just given `result`, if there is one, to the environment and the rollout."""
         from zoo_core.accel.routine import Call  # The eager path never loads the compiler.
-        from zoo_core.experience.bound_steps import BoundPolicy, BoundSteps
-        from zoo_core.experience.shared_steps import SharedSteps
+        from zoo_core.experience.acting.bound_steps import BoundPolicy, BoundSteps
+        from zoo_core.experience.acting.shared_steps import SharedSteps
 
         self._bound = None
         if self.act.guard_for(*arguments) is None:

@@ -18,7 +18,7 @@ from zoo_core.envs.actions import ActionCodec, Reals
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.result_checks import Misfit
-from zoo_core.experience.plain_loop import ACTED, COUNT, KNOWN, LOOP, SCORE, TAKEN
+from zoo_core.experience.acting.plain_loop import ACTED, COUNT, KNOWN, LOOP, SCORE, TAKEN
 
 _MOST_STEPS = 256
 

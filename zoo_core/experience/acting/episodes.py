@@ -7,8 +7,8 @@ import numpy as np
 
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy, Rollout, VectorEnv
-from zoo_core.experience.actor import Actor
-from zoo_core.experience.rollouts import part_of
+from zoo_core.experience.acting.actor import Actor
+from zoo_core.experience.acting.rollouts import part_of
 
 _MOST_STEPS, _MOST_BYTES = 512, 4_000_000
 

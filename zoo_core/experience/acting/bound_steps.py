@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core.accel.routine import Call, Move, Routine
 from zoo_core.api import Episode, Extra, Rollout, VectorEnv
-from zoo_core.experience.plain_steps import PlainSteps
+from zoo_core.experience.acting.plain_steps import PlainSteps
 
 STEP_RESULTS = ("rewards", "successors", "successor_masks", "terminated", "truncated", "resets")
 
