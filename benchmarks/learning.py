@@ -31,9 +31,17 @@ ACTOR_CRITIC = {
     HIDDEN: (300, 1_000_000),
 }
 SOFT = {"Pendulum-v1": (-175, 20_000), "LunarLanderContinuous-v3": (250, 200_000), "HalfCheetah-v5": (4500, 100_000)}
-TARGETS: dict[str, dict[str, tuple[int, int]]] = {
+MEMORY = {"popgym-RepeatPreviousEasy-v0": (0.9, 300_000)}
+TARGETS: dict[str, dict[str, tuple[float, int]]] = {
     "pg": POLICY_GRADIENT,
-    "ppo": {**POLICY_GRADIENT, "Hopper-v5": (2000, 1_000_000), "MountainCarContinuous-v0": (88, 100_000)},
+    "ppo": {
+        **POLICY_GRADIENT,
+        "Hopper-v5": (2000, 1_000_000),
+        "MountainCarContinuous-v0": (88, 100_000),
+        "MiniGrid-DoorKey-5x5-v0": (0.95, 100_000),
+    },
+    "ppo-lstm": MEMORY,
+    "ppo-gru": MEMORY,
     "a2c": ACTOR_CRITIC,
     "a3c": ACTOR_CRITIC,
     "dqn": {
@@ -41,6 +49,7 @@ TARGETS: dict[str, dict[str, tuple[int, int]]] = {
         "Acrobot-v1": (-85, 100_000),
         "MountainCar-v0": (-115, 120_000),
         "LunarLander-v3": (200, 300_000),
+        "MinAtar/Breakout-v1": (9, 1_000_000),
     },
     "es": {
         "CartPole-v1": (495, 500_000),
@@ -68,7 +77,7 @@ def score(trial: Path) -> None:
         episodes = 200 if settings["env"].startswith(("FrozenLake", "Blackjack")) else 20
         for key, name in (("best", "best.safetensors"), ("final", "policy.safetensors")):
             evaluation = zoo_core.evaluate(run.with_name(name), episodes=episodes, seed=settings["seed"])
-            found[key].append(round(evaluation.mean_return, 2))
+            found[key].append(round(evaluation.mean_return, 3))
         found["steps"].append(int(read_evaluations(run.with_name("metrics.jsonl"))[0][-1]))
     found |= {"budget": settings["steps"], "random": round(about["random_return"], 2)}
     print(about["name"], about["task"], found, flush=True)
@@ -83,11 +92,12 @@ def print_targets(results: dict) -> None:
             shown = ["not run", "", "", "", ""]
             if found := results.get(f"{algorithm} {env}"):
                 met = median(found["best"]) >= target and found["budget"] <= budget
+                digits = 0 if abs(target) >= 20 else 2
                 shown = [
                     f"{median(found['steps']) / 1000:,.0f}k",
-                    f"**{median(found['best']):,.0f}**" + ("" if met else " (miss)"),
-                    f"{median(found['final']):,.0f}",
-                    *(", ".join(f"{value:.0f}" for value in found[key]) for key in ("best", "final")),
+                    f"**{median(found['best']):,.{digits}f}**" + ("" if met else " (miss)"),
+                    f"{median(found['final']):,.{digits}f}",
+                    *(", ".join(f"{value:.{digits}f}" for value in found[key]) for key in ("best", "final")),
                 ]
             print("|", " | ".join([algorithm, env, f"{target:,} at {budget // 1000:,}k", *shown]), "|")
 

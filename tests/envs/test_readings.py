@@ -120,6 +120,11 @@ def test_an_encoder_of_ones_own_keeps_the_declared_shapes(space, shape):
     assert planned(showing(space), {"encoder": nn.Flatten}).first_body.source.spaces.observation.shape == shape
 
 
+def test_chosen_convolutions_keep_the_planes_and_still_embed_tokens():
+    plan = planned(showing(Dict(table=TABLE, words=WORDS)), {"convs": [[4, 3, 1]]})
+    assert plan.settings.config["read_as"] == ("declared", "words=tokens")
+
+
 def test_a_policy_without_a_torso_keeps_the_declared_reading():
     plan = planned(showing(Box(0, 1, (10, 10, 4), bool)), algorithm=spec_of("ppo", policy=Policy))
     assert plan.first_body.source.spaces.observation.dtype == "float32"

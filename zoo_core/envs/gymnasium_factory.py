@@ -154,5 +154,9 @@ def explain_failure(env: Any, maker: Any, args: Mapping[str, Any], error: Except
             if str(gymnasium.spec(maker).entry_point).startswith(prefix):
                 return missing_extra(name, extra)
     remedy = f"Check its arguments ({', '.join(args)})." if args else "If it needs arguments, pass them with --env-arg."
+    if isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError):
+        remedy = "Install what is missing."
+    elif not (args or isinstance(error, TypeError)):
+        remedy = "--debug shows where it fails."
     reason = str(error).partition(" was raised from the environment creator")[0].rstrip(".")
     return InputError(f"Could not make {name}: {type(error).__name__}: {reason}. {remedy}")

@@ -60,17 +60,22 @@ def is_settled(space: spaces.Space, read_as: Sequence[str]) -> bool:
 
 
 def settle(
-    space: spaces.Space, read_as: Sequence[str], sample: Mapping[str, np.ndarray], keep_shapes: bool = False
+    space: spaces.Space,
+    read_as: Sequence[str],
+    sample: Mapping[str, np.ndarray],
+    keep_planes: bool = False,
+    keep_flat: bool = False,
 ) -> tuple[str, ...]:
     """`read_as` with nothing left to choose. `sample` has [steps, ...] values of the parts that are `in_doubt`.
 
-    With `keep_shapes`, only scales are corrected, since the encoder was written for the declared shapes.
+    An encoder may have been chosen for the declared shapes. With `keep_planes` what has the shape of an image keeps
+    it, and with `keep_flat` nothing is embedded.
     """
     wanted, settled = readings_of(space, read_as, AUTO), [FORMAT_1 if FORMAT_1 in read_as else DECLARED]
     for path, leaf in leaves(space, "observation"):
         reading, values = wanted[name := name_of(path)], sample.get(name)
         if reading.kind == AUTO:
-            reading = _choose(leaf, values, keep_shapes)
+            reading = _choose(leaf, values, keep_planes if channel_order(leaf) else keep_flat)
         if reading == Reading("grid"):
             reading = Reading("grid", _peak_of(leaf, values))
         if reading.kind != DECLARED:
@@ -159,6 +164,6 @@ def _peak_of(leaf: Any, values: np.ndarray | None) -> float:
     """Larger values that come later are not clipped, so a rough figure will do."""
     bound = _bound_of(leaf) if isinstance(leaf, spaces.Box) else 1.0
     seen = 0.0 if values is None else float(np.abs(values).max())
-    if 0 < bound <= _LARGEST_CODE or not 0 < seen < math.inf:
+    if not 0 < seen < math.inf:
         return bound if 0 < bound < math.inf else 1.0
     return 2.0 ** math.floor(math.log2(seen))

@@ -137,10 +137,12 @@ class GymnasiumBatch(Batch):
         if self.resets_late:
             self._check_late_reset(rewards, ended, infos)
         elif self._mode is AutoresetMode.SAME_STEP:
-            finals = {row: self._final_of(row, observations, infos, terminated) for row in np.flatnonzero(ended)}
+            finals = {
+                row: self._final_of(row, observations, infos, terminated) for row in np.flatnonzero(ended).tolist()
+            }
         elif ended.any():
             self._check.reset((observations, {}))
-            finals = {row: self._final(row_of(observations, row, copy=True)) for row in np.flatnonzero(ended)}
+            finals = {row: self._final(row_of(observations, row, copy=True)) for row in np.flatnonzero(ended).tolist()}
             observations, fresh = self.inner.reset(options={"reset_mask": ended.copy()})
             if masks is not None and MASK in fresh:
                 masks = [(fresh[MASK] if over else masks)[row] for row, over in enumerate(ended)]
@@ -192,7 +194,7 @@ class SB3Batch(Batch):
         observations, infos = result[0], result[3]
         rewards, ended = self._column("rewards", result[1]), self._column("dones", result[2], True)
         truncated, finals, shown = np.zeros(self.size, bool), {}, list(infos)
-        for row in np.flatnonzero(ended):
+        for row in np.flatnonzero(ended).tolist():
             truncated[row] = infos[row].get("TimeLimit.truncated", False)
             if (final := infos[row].get("terminal_observation")) is None and truncated[row]:
                 raise Misfit(

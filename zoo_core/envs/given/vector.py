@@ -134,11 +134,11 @@ class BatchVectorEnv(NativeVectorEnv):
                 f"an observation that does not fit its space: {error}", "Correct the one or the other."
             ) from error
         if not (np.abs(step.rewards) <= _LARGEST).all():
-            row = np.argmin(np.abs(step.rewards) <= _LARGEST)
+            row = int(np.argmin(np.abs(step.rewards) <= _LARGEST))
             raise Misfit(f"a reward that is NaN or infinite in row {row}", "Look for a division by zero.")
         for floats in self._floats[: 1 + bool(step.finals)]:
             if floats is not None and not np.isfinite(floats).all():
-                row = np.isfinite(floats).all(1).argmin()
+                row = int(np.isfinite(floats).all(1).argmin())
                 raise Misfit(f"an observation that is NaN or infinite in row {row}", "Look for a division by zero.")
         if self.masks is not None:
             self._show_masks(step)

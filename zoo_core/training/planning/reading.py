@@ -9,7 +9,7 @@ from zoo_core.api import Config, NetworkConfig, Policy
 from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.readings import DECLARED, FORMAT_1, settle
 from zoo_core.envs.source import Source
-from zoo_core.nets import Torso
+from zoo_core.nets import Torso, encoders
 from zoo_core.preprocessors.image import LONGEST_SIDE
 from zoo_core.registry import references
 from zoo_core.settings.algorithms import Algorithm
@@ -43,8 +43,9 @@ def settled_reading(algorithm: Algorithm, config: Config, sources: Mapping[str, 
     shared = set(first.sample).intersection(*samples)
     sample = {name: np.concatenate([each[name] for each in samples]) for name in shared}
     asked = config.read_as or _asked_by_encoder(config)
-    keep_shapes = config.encoder not in ("auto", "mlp") or config.convs is not None
-    settled = settle(first.observations.space, asked, sample, keep_shapes)
+    wants_planes = config.encoder not in ("auto", "mlp") or config.convs is not None
+    own_encoder = getattr(references.find_target("encoder", config.encoder), "__module__", None) != encoders.__name__
+    settled = settle(first.observations.space, asked, sample, wants_planes, own_encoder)
     if asked or len(settled) == 1:
         return settled
     # A plugin that builds its network without a `Torso` was written for the declared reading.
