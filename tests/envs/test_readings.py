@@ -144,7 +144,6 @@ def test_an_encoder_gets_raw_parts_by_name_in_their_own_shape_and_dtype(tmp_path
     zoo_core.train("ppo", showing(space), out=tmp_path, steps=32, config=TINY["pg"] | {"encoder": Recording}, **QUIET)
     agent, observation = zoo_core.load_policy(tmp_path, encoder=Recording), space.sample()
     agent.act(observation)
-    agent.policy(torch.from_numpy(agent._batch), None, torch.zeros(1, 0), None)
     for name, value in observation.items():
         torch.testing.assert_close(Recording.seen[name], torch.as_tensor(np.array([value])), rtol=0, atol=0)
 
