@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from zoo_core.api import Trainer
+from zoo_core.api import Observer, Trainer
 from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 from zoo_core.testing import CheckFailed, cases
@@ -77,6 +77,12 @@ FAULTS = {
     ),
     "optimiser left out": ("resume", "such as 'optimizer'", [("trainer.py", '"optimizer", ', "")]),
     "collector left out": ("resume", "such as 'collector'", [("trainer.py", ', "collector"', "")]),
+    "inactive rows in the loss": ("inactive-rows", "counts every row", [("trainer.py", "losses * active", "losses")]),
+    "inactive rows in the normaliser": (
+        "inactive-rows",
+        "normalizer",
+        [("trainer.py", "rollout.observations[rollout.active]", "flat(rollout.observations)")],
+    ),
     "copies for each worker": (
         "workers",
         "one worker and two",
@@ -101,6 +107,11 @@ FAULTS = {
         "continuous-target",
         "scaled twice",
         with_policy("actions, state = act(observations, masks, state, noise); return actions.abs(), state"),
+    ),
+    "squashed actions that are claimed to be unbounded": (
+        "unbounded-actions",
+        "unbounded_actions=False",
+        with_policy("actions, state = act(observations, masks, state, noise); return actions.tanh(), state"),
     ),
     "memory that is only claimed": (
         "memory",
@@ -146,8 +157,8 @@ def test_a_fault_fails_no_other_check(install, zoo, fault):
 
 def test_the_checks_follow_from_what_is_declared():
     names = {name: {case.name for case in cases(name)} for name in ("ppo", "dqn", "sac")}
-    assert names["ppo"] - names["dqn"] == {"continuous-target", "memory"}
-    assert names["ppo"] - names["sac"] == {"memory"}
+    assert names["ppo"] - names["dqn"] == {"continuous-target", "unbounded-actions", "memory"}
+    assert names["ppo"] - names["sac"] == {"unbounded-actions", "memory"}
 
 
 @pytest.mark.slow
@@ -157,7 +168,7 @@ def test_every_built_in_passes(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
+@pytest.mark.parametrize("name", ["ppo", "dqn", "td3"])
 @pytest.mark.parametrize("check", ["time-limit", "episode-boundary"])
 def test_the_probes_catch_wrong_endings_in_other_families(name, check):
     spec = installed().find("algorithm", name).spec
@@ -178,3 +189,22 @@ def test_the_probes_catch_wrong_endings_in_other_families(name, check):
 
     with pytest.raises(CheckFailed, match="the policy's returns"):
         named(dataclasses.replace(spec, trainer=build), check).run()
+
+
+@pytest.mark.parametrize(
+    ("methods", "words"),
+    [
+        ({"record": lambda self, metrics: None}, r"Write record\(self, step, metrics\)"),
+        ({"start": lambda self: None}, r"Write start\(self, run\)"),
+        ({"__init__": lambda self, path: None}, "no arguments"),
+    ],
+)
+def test_an_observer_with_a_wrong_signature_fails(methods, words):
+    with pytest.raises(CheckFailed, match=words):
+        named(type("Faulty", (Observer,), methods), "signatures").run()
+
+
+def test_an_observer_may_name_its_arguments_as_it_likes():
+    methods = {"record": lambda self, *args: None, "checkpoint": staticmethod(lambda at, extra=0: None)}
+    sound = type("Sound", (Observer,), methods)
+    assert failures(sound) == failures(sound()) == []

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from zoo_core.api.envs import EnvSource, Episode
+from zoo_core.api.errors import InputError
 from zoo_core.api.executors import Published, Workers
 from zoo_core.api.layouts import Spaces
 from zoo_core.api.rollout import Collector
@@ -30,6 +32,21 @@ class Report:
     episodes: Sequence[Episode] = ()
     metrics: Mapping[str, Any] = field(default_factory=dict)
     """Numbers by tag. A tag with no slash is logged under `train/`."""
+
+    def __post_init__(self) -> None:
+        if not all(type(value) is float for value in self.metrics.values()):
+            object.__setattr__(self, "metrics", {tag: _number(tag, value) for tag, value in self.metrics.items()})
+
+
+def _number(tag: str, value: Any) -> Any:
+    """A tensor or an array of one element as a Python number, so that a report keeps no graph alive."""
+    if not hasattr(value, "shape"):
+        return value
+    if math.prod(value.shape) != 1:
+        raise InputError(
+            f"The metric {tag!r} has the shape {list(value.shape)}. Report one number, such as its .mean()."
+        )
+    return value.item()
 
 
 class Context(Protocol):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import Tensor
 
 from zoo_core.accel.bursts import Series
 from zoo_core.api import Collector, Context, Episode, Report
@@ -72,9 +73,13 @@ class OffPolicyLoop:
 
         # An update may leave a metric out, as when the actor learns less often than the critics.
         names = dict.fromkeys(name for log in logs for name in log)
-        columns: Mapping[str, Any] = {name: [log[name] for log in logs if name in log] for name in names}
+        columns: Mapping[str, Any] = {name: [_detached(log[name]) for log in logs if name in log] for name in names}
         if isinstance(run_updates, Series):
             columns = run_updates.metrics()
         metrics = dict(replay.metrics(context.progress))
         metrics |= {name: float((reducers or {}).get(name, np.mean)(values)) for name, values in columns.items()}
         return Report(env_steps=taken, updates=updates, episodes=episodes, metrics=metrics)
+
+
+def _detached(value: Any) -> Any:
+    return value.numpy(force=True) if isinstance(value, Tensor) else value

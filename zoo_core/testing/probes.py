@@ -3,6 +3,10 @@
 Most begin with one of four cues and a choice between two sides. The right side differs from cue to cue, so that an
 untrained policy is unlikely to pass. Training stops once a probe is solved, so the rewards must turn a faulty learner
 to the wrong side early, and not only in the end.
+
+A real action chooses a side by its sign. That gives no slope to follow, and a tanh actor that is lured to the wrong
+bound at first never comes back. So in training the chance of a side rises smoothly with the action, and an action
+beyond `_ENOUGH` has a cost, which is the same on both sides.
 """
 
 from collections.abc import Mapping
@@ -15,6 +19,7 @@ from gymnasium import spaces
 GAMMA = 0.9
 """The discount that learners are given. The time-limit probe needs one that shows within a few steps."""
 _RIGHT_SIDES = (0, 1, 1, 0)
+_ENOUGH, _COST, _SUREST = 0.5, 8.0, 0.9
 _SIGHTS = 10
 _FIRST_PLACE = len(_RIGHT_SIDES)
 _TWO_SIDES: Mapping[str, spaces.Space] = {
@@ -52,13 +57,13 @@ class Probe(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
         self.cue = (self.cue + 1) % self.cues if self.exam else int(self.np_random.integers(self.cues))
-        self.time, self.right = 0, False
+        self.time, self.right, self.cost = 0, False, 0.0
         return _show(self.first_observation()), self.info()
 
     def step(self, action: Any) -> Any:
         move = self.move(action)
-        self.time += 1
-        return _show(move.sight), move.reward, move.terminated, move.truncated, self.info()
+        reward, self.cost, self.time = move.reward - self.cost, 0.0, self.time + 1
+        return _show(move.sight), reward, move.terminated, move.truncated, self.info()
 
     def first_observation(self) -> int:
         return self.cue
@@ -75,7 +80,11 @@ class Probe(gymnasium.Env):
         return Move(float(self.right))
 
     def is_right(self, action: Any) -> bool:
-        return bool(np.ravel(action)[0] > 0) == (_RIGHT_SIDES[self.cue] != self.mirrored)
+        lean = float(np.ravel(action)[0])
+        if isinstance(self.action_space, spaces.Box) and not self.exam:
+            self.cost = _COST * max(0.0, abs(lean) - _ENOUGH) ** 2
+            lean = np.clip(lean / _ENOUGH, -1, 1) * _SUREST - self.np_random.uniform(-1, 1)
+        return bool(lean > 0) == (_RIGHT_SIDES[self.cue] != self.mirrored)
 
 
 class Bandit(Probe):
@@ -160,6 +169,20 @@ class ContinuousTarget(Probe):
 
     def move(self, action: Any) -> Move:
         return Move(1 - abs(float(action[0]) - 2 * self.cue) / 2)
+
+
+class UnboundedActions(Probe):
+    rule = "With no bounds on a real action, the policy comes within 0.8 of a target at 2, or at -2."
+    cause = "The policy squashes or clips its actions into [-1, 1]. Declare `Supports(unbounded_actions=False)`."
+    cues = 1
+    passing = 0.6
+
+    def __init__(self, actions: str = "continuous", mirrored: bool = False, exam: bool = False) -> None:
+        super().__init__(actions, mirrored, exam)
+        self.action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def move(self, action: Any) -> Move:
+        return Move(1 - abs(float(action[0]) - (-2 if self.mirrored else 2)) / 2)
 
 
 class Memory(Probe):

@@ -9,7 +9,7 @@ from zoo_core.registry import references
 from zoo_core.registry.discovery import KINDS, installed
 from zoo_core.registry.text import parse_call
 from zoo_core.testing.case import Case, case
-from zoo_core.testing.checks.declarations import manifest, targets
+from zoo_core.testing.checks.declarations import manifest, signatures, targets
 
 _BASES = {
     "algorithm": AlgorithmSpec,
@@ -44,6 +44,8 @@ def cases(piece: Any, *, seed: int = 0, env: Any = None, env_args: Mapping[str, 
         found += sources.factory_cases(name, env, env_args or {}, seed)
     elif kind == "executor":
         found += executors.cases(name)
+    elif kind == "observer":
+        found.append(case(signatures, references.find(kind, name), Observer, needs="targets"))
     return found
 
 

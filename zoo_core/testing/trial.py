@@ -86,11 +86,18 @@ class AlgorithmUnderTest:
 
     @contextlib.contextmanager
     def trial(
-        self, make: Callable[..., gymnasium.Env], config: Mapping[str, Any] | None = None, workers: int = 1
+        self,
+        make: Callable[..., gymnasium.Env],
+        config: Mapping[str, Any] | None = None,
+        workers: int = 1,
+        least_copies: int = 1,
     ) -> Iterator[Trial]:
         algorithm, audit = Algorithm.find(self.reference), EnvAudit()
         preset = shipped_presets(algorithm.spec).get(PRESET) or Preset.parse({}, PRESET)
         discount = {"gamma": GAMMA} if "gamma" in algorithm.config_class.model_fields else {}
+        if copies := algorithm.config_class.model_fields.get("num_envs"):
+            usual = preset.config.get("num_envs", copies.default)
+            config = {**({"num_envs": least_copies} if usual == 1 else {}), **(config or {})}
         settings = {
             "algorithm": self.reference,
             "env": audit.wrapping(make),

@@ -13,6 +13,7 @@ from zoo_core.accel.bursts.minibatches import Minibatches
 from zoo_core.accel.bursts.recorder import Recorder
 from zoo_core.accel.bursts.steps import Stop
 from zoo_core.accel.bursts.tape import WATCHED, NotCompilable, recording
+from zoo_core.accel.eager import to_numpy
 from zoo_core.api import InputError
 
 _STRETCH_SECONDS = 0.1  # Python sees signals between stretches.
@@ -120,7 +121,7 @@ class Series:
                     f"An update in a series must return a dict of its metrics, not a {type(log).__name__}."
                 )
             for name, value in log.items():
-                self._parts[name].append(np.array(value)[None])
+                self._parts[name].append(np.array(to_numpy(value))[None])
         recorder = burst._recorders.get(tuple(map(_kind, self._args)))
         if recorder and (loop := recorder.loop) and loop.holds() and not WATCHED:
             loop.begin(self._args)

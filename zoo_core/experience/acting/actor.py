@@ -10,6 +10,7 @@ from zoo_core.accel.capture.structure import builder
 from zoo_core.api import Extra, InputError, Policy, Rollout, VectorEnv
 from zoo_core.api.layouts import from_environment
 from zoo_core.experience.acting.rollouts import close_gaps, empty_rollout
+from zoo_core.nets.modes import evaluation_mode, modal_layers
 
 if TYPE_CHECKING:
     from zoo_core.accel.capture.trace import Trace
@@ -27,7 +28,7 @@ class Actor:
     def __init__(
         self, env: VectorEnv, policy: Policy, accel: Accelerator, fields: Mapping[str, Extra] | None = None
     ) -> None:
-        self._fields = fields or {}
+        self._fields, self._policy, self._modal = fields or {}, policy, modal_layers(policy)
         self.state = np.zeros((env.rows, policy.state_size), np.float32)
         """The recurrent state. Change it in place."""
         if recorded := from_environment(self._fields):
@@ -67,7 +68,11 @@ class Actor:
     def collect(self, steps: int, noise: np.ndarray | None) -> Rollout:
         """The next steps, one for each slice of `noise`. The next call reuses the arrays."""
         env, rollout = self.env, self._begin(steps, noise)
-        self._fill(rollout, steps, until_idle=False)
+        if self._modal and any(layer.training for layer in self._modal):
+            with evaluation_mode(self._policy):
+                self._fill(rollout, steps, until_idle=False)
+        else:
+            self._fill(rollout, steps, until_idle=False)
         rollout.env_steps = steps * env.copies
         for name in self._fields:
             rollout.extras[name][~rollout.active] = 0

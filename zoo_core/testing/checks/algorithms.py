@@ -15,6 +15,7 @@ from zoo_core.testing.audit import IMAGE, VECTOR, RandomEnv
 from zoo_core.testing.case import Case, Violation, case
 from zoo_core.testing.checks import learning
 from zoo_core.testing.checks.declarations import config
+from zoo_core.testing.checks.inactive import inactive_rows
 from zoo_core.testing.leftovers import nothing_left
 from zoo_core.testing.trial import AlgorithmUnderTest, Trial, difference, weights_of
 
@@ -37,6 +38,7 @@ def cases(reference: Any, seed: int) -> list[Case]:
     repeats = supports.reproducible != "never"
     if repeats:
         found.append(case(seeds, subject, baseline, needs="step-counts"))
+        found.append(case(inactive_rows, subject, _random_env(supports), needs="seeds"))
     found += [
         case(resume, subject, baseline, needs="seeds" if repeats else "step-counts"),
         case(workers, subject, baseline, needs="seeds" if repeats else "step-counts"),

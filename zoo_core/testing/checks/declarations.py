@@ -1,5 +1,6 @@
 """Checks of what a plugin declares, which run none of it."""
 
+import inspect
 import json
 import subprocess
 import sys
@@ -73,6 +74,26 @@ def config(spec: api.AlgorithmSpec) -> str:
     for name, values in {"default": {}, **{name: preset.config for name, preset in presets.items()}}.items():
         _round_trip(references.load(spec.config), values, name)
     return f"presets: {', '.join(presets) or 'none'}"
+
+
+def signatures(spec: Any, base: type) -> None:
+    """Each method takes the arguments that the core calls it with."""
+    target = references.load(getattr(spec, "target", spec))
+    for name, usual in inspect.getmembers(base, inspect.isfunction):
+        if name.startswith("_"):
+            continue
+        arguments = list(inspect.signature(usual).parameters)
+        unbound = isinstance(target, type) and inspect.isfunction(inspect.getattr_static(target, name))
+        _require_call(getattr(target, name), name, arguments[not unbound :], f"Write {name}({', '.join(arguments)}).")
+    if isinstance(target, type):
+        _require_call(target, "__init__", [], "The core makes it with no arguments. Give them defaults.")
+
+
+def _require_call(function: Any, name: str, arguments: list[str], remedy: str) -> None:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise Violation(f"{name}() cannot be called as the core calls it: {error}.", remedy) from None
 
 
 def _round_trip(config_class: type[api.Config], values: Mapping[str, Any], name: str) -> None:

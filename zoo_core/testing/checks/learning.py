@@ -24,6 +24,7 @@ def cases(subject: AlgorithmUnderTest) -> list[Case]:
         (probes.EpisodeBoundary, "delayed-reward", True),
         (probes.TimeLimit, "delayed-reward", True),
         (probes.ContinuousTarget, "contextual-bandit", "continuous" in supports.actions),
+        (probes.UnboundedActions, "continuous-target", "continuous" in supports.actions and supports.unbounded_actions),
         (probes.Memory, "contextual-bandit", supports.recurrence),
         (probes.Masks, "contextual-bandit", supports.masks and "discrete" in supports.actions),
     ]

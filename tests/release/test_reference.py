@@ -1,0 +1,67 @@
+"""The docs name every field and method of what a plugin is written against, with defaults and arguments."""
+
+import dataclasses
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from zoo_core.api import Supports
+
+DOCS = "".join(page.read_text() for page in sorted((Path(__file__).parents[2] / "docs").rglob("*.md")))
+CODE = "\n".join(re.findall(r"`([^`\n]+)`", re.sub(r"(?s)```.*?```", "", DOCS)))
+PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+
+
+def classes():
+    for name in ("api", "nets"):
+        module = importlib.import_module(f"zoo_core.{name}")
+        members = (getattr(module, member) for member in module.__all__)
+        yield from (each for each in members if inspect.isclass(each) and not issubclass(each, BaseModel))
+
+
+def fields_of(cls):
+    return (
+        [each.name for each in dataclasses.fields(cls)]
+        if dataclasses.is_dataclass(cls)
+        else getattr(cls, "_fields", ())
+    )
+
+
+def is_shown(name, function):
+    """As a call that begins with the arguments that it cannot do without."""
+    parameters = inspect.signature(function).parameters.values()
+    needed = [
+        p.name
+        for p in parameters
+        if p.name not in ("self", "cls") and p.default is p.empty and p.kind < p.VAR_POSITIONAL
+    ]
+    return re.search(rf"\b{name}\(" + ", ".join(needed) + (r"\b" if needed else ""), CODE)
+
+
+def test_every_field_is_named_beside_its_class():
+    missing = []
+    for cls in classes():
+        places = "\n".join(re.findall(rf"(?m)^.*`[^`\n]*\b{cls.__name__}\b.*\n(?:\n(?:\|.*\n)+)?", DOCS))
+        inherited = {name for base in cls.__mro__[1:] for name in fields_of(base)}
+        own = [name for name in fields_of(cls) if name not in inherited]
+        missing += [f"{cls.__name__}.{name}" for name in own if not re.search(rf"[`( ]{name}[`,)=]", places)]
+    assert missing == []
+
+
+def test_every_method_is_shown_with_its_arguments():
+    missing = []
+    for cls in classes():
+        for name, member in vars(cls).items():
+            function = getattr(member, "__func__", member)
+            overrides = any(hasattr(base, name) for base in cls.__mro__[1:])
+            if inspect.isfunction(function) and not (name.startswith("_") or overrides or is_shown(name, function)):
+                missing.append(f"{cls.__name__}.{name}({', '.join(inspect.signature(function).parameters)})")
+    assert missing == []
+
+
+def test_the_defaults_of_supports_are_given():
+    rows = [f"| `{field.name}` | `{field.default!r}` |".replace("'", '"') for field in dataclasses.fields(Supports)]
+    assert [row for row in rows if row not in PAGE] == []
