@@ -1,6 +1,7 @@
 """The core's own pieces, registered as any plugin's are."""
 
 from zoo_core.api import (
+    CallbackSpec,
     EncoderSpec,
     EnvFactorySpec,
     EnvPackageSpec,
@@ -149,6 +150,22 @@ def zoo_executors() -> list[ExecutorSpec]:
             name="process", summary="Processes on this machine", target="zoo_core.executors.process:ProcessExecutor"
         ),
         ExecutorSpec(name="ray", summary="Actors on a Ray cluster", target="zoo_core.executors.ray:RayExecutor"),
+    ]
+
+
+@hookimpl
+def zoo_callbacks() -> list[CallbackSpec]:
+    return [
+        CallbackSpec(
+            name="early-stopping",
+            summary="Stop after so many evaluations with no gain, as in early-stopping(patience=5)",
+            target="zoo_core.training.callbacks.built_in:EarlyStopping",
+        ),
+        CallbackSpec(
+            name="save-policy",
+            summary="Keep a policy every so many steps, as in save-policy(every=10000)",
+            target="zoo_core.training.callbacks.built_in:SavePolicy",
+        ),
     ]
 
 

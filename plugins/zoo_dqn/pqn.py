@@ -41,6 +41,7 @@ class PQN(Trainer):
     config: PQNConfig
     network: PQNPolicy
     saved = ("network", "optimizer", "collector", "rng")
+    live_settings = ("learning_rate", "epsilon_start", "epsilon_end", "epsilon_fraction", "epochs")
 
     def __init__(self, config: PQNConfig, context: Context) -> None:
         super().__init__(config, context)

@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Set
 
 import numpy as np
 
@@ -94,6 +95,14 @@ class Evolution(Trainer):
             **(figures or {}),
         }
         return Report(env_steps=int(outcomes.ticks.sum()), updates=1, episodes=outcomes.episodes, metrics=metrics)
+
+    def settings_changed(self, names: Set[str]) -> None:
+        super().settings_changed(names)
+        for name in names & set(self.strategy.saved):
+            raise InputError(
+                f"This strategy adapts its {name}, and the checkpoint has it as it was adapted. Leave the setting "
+                "as it was, or begin a new run from this one with --init-from."
+            )
 
     def _set_learning_rate(self) -> None:
         config = self.config

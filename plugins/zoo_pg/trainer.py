@@ -1,6 +1,6 @@
 """Collect a rollout, estimate advantages, then take a few epochs of clipped (and KL-penalised) steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
 
 import numpy as np
@@ -86,6 +86,11 @@ class PolicyGradient(Trainer):
         if self.config.normalize_returns and isinstance(scaler, RewardScaler):
             policy.value_unit = scaler.unit_of(scaler.moments)
         return policy
+
+    def settings_changed(self, names: Set[str]) -> None:
+        super().settings_changed(names)
+        if "kl_coefficient" in names:
+            self.kl_coefficient = self.config.kl_coefficient
 
     @cached_property
     def _burst(self) -> Burst:

@@ -1,6 +1,7 @@
 """Learn soft action values from replay, and an actor that maximises them along with its own entropy."""
 
 import math
+from collections.abc import Set
 from functools import cached_property
 from typing import Any
 
@@ -47,10 +48,18 @@ class SAC(Trainer):
     def step(self) -> Report:
         config = self.config
         if config.temperature_schedule != "constant":
-            temperature = scheduled(config.temperature, config.temperature_schedule, self.context.progress)
-            self.network.actor.log_temperature.data.fill_(math.log(max(temperature, _LEAST_TEMPERATURE)))
+            self._set_temperature()
         loop = OffPolicyLoop(config, self.context, self.collector, self.replay, self.network.normalizer)
         return loop.run(self._burst.series(), steps=200, normalize_each_rollout=True)
+
+    def settings_changed(self, names: Set[str]) -> None:
+        super().settings_changed(names - {"temperature"})
+        if "temperature" in names or ("temperature_schedule" in names and not self.config.learn_temperature):
+            self._set_temperature()
+
+    def _set_temperature(self) -> None:
+        temperature = scheduled(self.config.temperature, self.config.temperature_schedule, self.context.progress)
+        self.network.actor.log_temperature.data.fill_(math.log(max(temperature, _LEAST_TEMPERATURE)))
 
     @property
     def _learning_rate(self) -> float:

@@ -56,6 +56,7 @@ def name_in(run, piece, source="local_pieces.py", name=None):
         "preprocessor": {"preprocess": [reference]},
         "factory": {"env_factory": reference},
         "observer": {"observers": [reference]},
+        "callback": {"callbacks": [f"{reference}(level=1)"]},
         "executor": {"executor": reference},
         "argument": {"env_args": {"env_id": reference}},
     }.get(piece, {"config": record["config"] | {piece: reference}})
@@ -106,7 +107,7 @@ def test_a_run_folder_of_ones_own_is_trusted_and_a_downloaded_one_is_not(run):
 
 
 @pytest.mark.parametrize("name", [None, "1", "Some-v0"])
-@pytest.mark.parametrize("piece", [*IN_A_POLICY, "observer", "executor", "strategy", "tasks", "argument"])
+@pytest.mark.parametrize("piece", [*IN_A_POLICY, "observer", "callback", "executor", "strategy", "tasks", "argument"])
 def test_a_downloaded_run_imports_nothing(run, piece, name):
     name_in(run, piece, "local_pieces", name)
     with pytest.raises(InputError, match="trust_code=True"):

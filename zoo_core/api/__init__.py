@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from zoo_core.api.callbacks import Callback, RunControl
 from zoo_core.api.config import ActorCriticConfig, Config, NetworkConfig, ParallelWork
 from zoo_core.api.envs import (
     LEARNING_BOUNDARY,
@@ -23,6 +24,7 @@ from zoo_core.api.rollout import Collector, Rollout
 from zoo_core.api.sb3 import SB3Mapping
 from zoo_core.api.specs import (
     AlgorithmSpec,
+    CallbackSpec,
     EncoderSpec,
     EnvFactorySpec,
     EnvPackageSpec,
@@ -44,6 +46,8 @@ __all__ = [
     "ActionLayout",
     "ActorCriticConfig",
     "AlgorithmSpec",
+    "Callback",
+    "CallbackSpec",
     "Collector",
     "Config",
     "Context",
@@ -72,6 +76,7 @@ __all__ = [
     "Published",
     "Report",
     "Rollout",
+    "RunControl",
     "RunError",
     "RunInfo",
     "SB3Mapping",

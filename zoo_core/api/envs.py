@@ -80,6 +80,8 @@ class EnvCall(NamedTuple):
     kwargs: Mapping[str, Any]
     remember: bool
     copies: tuple[int, ...] | None
+    number: int = 0
+    """If not 0, this change's place in a series. An environment that has already made it does not make it again."""
 
 
 class EnvAccess(Protocol):

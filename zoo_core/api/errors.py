@@ -37,7 +37,7 @@ def blaming(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from error
+        raise InputError(f"{where}: {error}" if where else str(error)) from error
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:

@@ -6,6 +6,7 @@ import pluggy
 
 from zoo_core.api.specs import (
     AlgorithmSpec,
+    CallbackSpec,
     EncoderSpec,
     EnvFactorySpec,
     EnvPackageSpec,
@@ -60,4 +61,10 @@ def zoo_executors() -> Iterable[ExecutorSpec]:
 @_hookspec
 def zoo_observers() -> Iterable[ObserverSpec]:
     """Receivers of a run's figures, for `--observer`."""
+    return ()
+
+
+@_hookspec
+def zoo_callbacks() -> Iterable[CallbackSpec]:
+    """Code that steers a run, for `--callback`."""
     return ()

@@ -25,6 +25,9 @@ class Observer:
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         """The figures at an environment step, by tag."""
 
+    def record_image(self, step: int, tag: str, png: bytes) -> None:
+        """An image that a callback has logged."""
+
     def checkpoint(self, step: int) -> None:
         """A checkpoint has been written."""
 

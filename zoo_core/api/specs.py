@@ -89,3 +89,9 @@ class ObserverSpec(Spec):
     target: Target
     default: bool = False
     """Whether every run gets it without asking."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallbackSpec(Spec):
+    target: Target
+    """A subclass of `Callback`. It is called with the arguments in `NAME(key=value)`."""

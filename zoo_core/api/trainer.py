@@ -6,6 +6,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -101,6 +102,18 @@ class Trainer(Stateful, ABC):
     @abstractmethod
     def step(self) -> Report:
         """Do one bounded piece of work: a batch, a generation, a stretch of steps."""
+
+    def settings_changed(self, names: AbstractSet[str]) -> None:
+        """A resume has loaded a checkpoint that was written under other values of these settings.
+
+        If a setting only gives saved state its first value, apply it here, or raise an `InputError` that says why not.
+        """
+        for base in type(self.config).__mro__:
+            for name in names & vars(base).get("initial_weights", {}).keys():
+                raise InputError(
+                    f"{name} only sets a weight's first value, and the checkpoint has the weight as it was learnt. "
+                    "Leave it as it was, or begin a new run from this one with --init-from."
+                )
 
     def policy(self) -> Policy:
         """A snapshot that further training leaves unchanged."""

@@ -24,6 +24,7 @@ _SECTIONS = {
     "encoders": "encoder",
     "executors": "executor",
     "observers": "observer",
+    "callbacks": "callback",
     "suites": "suite",
 }
 _BOUNDS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}

@@ -55,6 +55,7 @@ class TerminalMonitor(Monitor):
     @staticmethod
     def _describe(status: RunResult, seconds: float, steps: int) -> str:
         returns = {"return": status.train_return, "eval": status.eval_return}
+        returns |= {"objective": status.eval_objective} if status.eval_objective != status.eval_return else {}
         pieces = [
             f"{name} {value:,.{1 if abs(value) >= 10 else 2}f}" for name, value in returns.items() if value is not None
         ]

@@ -15,9 +15,11 @@ from zoo_core.training.signals import Interrupted
 # Numbers arrive as text and are converted by their setting's type, so that 1e6 and 1_000_000 work.
 Text = str | None
 Texts = list[str] | None
+_SET_HELP = "Change a setting of the algorithm from here on. With several agents, AGENT.KEY changes it for one."
 _ENDINGS = {
     "steps": "Finished",
     "return": "Reached the return",
+    "callback": "Stopped by a callback",
     "time": "Stopped at the time limit",
     "signal": "Stopped by a signal",
 }
@@ -57,12 +59,14 @@ def train(
     checkpoint_every: Annotated[Text, _option("checkpoint_every", "N")] = None,
     keep_checkpoints: Annotated[Text, _option("keep_checkpoints", "N|all")] = None,
     upload: Annotated[Text, _option("upload", "URL")] = None,
+    objective: Annotated[Text, _option("objective", "[min:]TAG")] = None,
     stop_at_return: Annotated[Text, _option("stop_at_return", "R")] = None,
     max_time: Annotated[Text, _option("max_time", "T")] = None,
     init_from: Annotated[Text, _option("init_from", "FILE")] = None,
     init_except: Annotated[Text, _option("init_except", "A*,B")] = None,
     log_info: Annotated[Texts, _option("log_info", "KEY")] = None,
     observers: Annotated[Texts, _option("observers", "NAME", "--observer")] = None,
+    callbacks: Annotated[Texts, _option("callbacks", "NAME", "--callback")] = None,
     render: Annotated[bool, _option("render", "")] = False,
     no_tensorboard: Annotated[bool, typer.Option("--no-tensorboard", help="Write no TensorBoard events.")] = False,
     as_json: Json = False,
@@ -82,6 +86,11 @@ def train(
 def resume(
     run_dir: Annotated[str, typer.Argument(metavar="DIR|URL", help="The run to carry on.")],
     steps: Annotated[Text, typer.Option(metavar="N", help="A new total of steps, which extends the run.")] = None,
+    config: Annotated[Texts, typer.Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
+    callbacks: Annotated[
+        Texts, typer.Option("--callback", metavar="NAME", help="All its callbacks, or `none`.")
+    ] = None,
+    objective: Annotated[Text, _option("objective", "[min:]TAG")] = None,
     env: Annotated[Text, typer.Option("--env", metavar="ENV", help="The environment, if it has moved.")] = None,
     workers: Annotated[Text, _option("workers", "W")] = None,
     executor: Annotated[Text, _option("executor", "NAME")] = None,
@@ -98,6 +107,7 @@ def resume(
     """Carry on a run from its latest checkpoint."""
     changes = {key: value for key, value in locals().items() if key in RunSettings.model_fields and value is not None}
     with command(as_json, debug) as output:
+        changes |= {"config": parse_assignments(config, "--set")} if config else {}
         from zoo_core.training.launch import resume_run
 
         _watch(lambda monitor: resume_run(run_dir, changes | {"out": out}, trust_code, monitor), output)
@@ -120,8 +130,12 @@ def _summary(result: RunResult) -> str:
         f"{_ENDINGS[result.ended_by or 'steps']}: {result.env_steps:,} steps and {result.updates:,} updates in "
         f"{result.train_seconds:,.1f} s of training."
     ]
+    if result.stop_reason:
+        lines.append(f"Reason: {result.stop_reason}")
     if result.eval_return is not None:
         lines.append(f"Evaluation return: {result.eval_return:,.2f} (best {result.best_return:,.2f}).")
+    if result.eval_objective is not None and result.eval_objective != result.eval_return:
+        lines.append(f"Objective: {result.eval_objective:,.4g} (best {result.best_objective:,.4g}).")
     lines.append(f"The run is in {folder}. Next:")
     if result.ended_by in ("time", "signal"):
         lines.append(f"  zoo resume {folder}")

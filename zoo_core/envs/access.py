@@ -26,12 +26,15 @@ class EnvHandle:
         self._log: list[tuple[int, EnvCall]] = []
         self._to_redo: deque[tuple[int, EnvCall]] = deque()
         self._originals: dict[str, Any] = {}
+        self._last_number = 0
 
     def get(self, name: str) -> Any:
         return getattr(self._owner(name), name)
 
     def apply(self, request: EnvCall, step: int) -> Any:
         """Values are copied both ways, so that an environment here behaves like one in a worker."""
+        if 0 < request.number <= self._last_number:
+            return None
         name, (args, kwargs) = request.name, copy.deepcopy((request.args, request.kwargs))
         result = None
         if request.kind == "set":
@@ -45,7 +48,7 @@ class EnvHandle:
             if request.kind == "set":
                 self._log = [entry for entry in self._log if (entry[0], entry[1].name) != (step, name)]
             self._log.append((step, copy.deepcopy(request._replace(copies=None))))
-            self._changed_in_episode = True
+            self._changed_in_episode, self._last_number = True, request.number or self._last_number
         return copy.deepcopy(result)
 
     def begin_episode(self) -> None:
@@ -64,7 +67,7 @@ class EnvHandle:
         """Undo what was set here, and queue the saved changes for `redo`. Gives whether there are any."""
         for name, value in reversed(self._originals.items()):
             setattr(self._owner(name), name, value)
-        self._originals, self._log = {}, []
+        self._originals, self._log, self._last_number = {}, [], 0
         self._to_redo = deque((step, EnvCall(*request)) for step, *request in state.get("changes", ()))
         return bool(self._to_redo)
 

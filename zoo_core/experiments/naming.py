@@ -48,4 +48,9 @@ def task_name(settings: Mapping[str, Any]) -> str:
     """The environment as it is evaluated. Only runs that agree on this are compared."""
     arguments = {**settings.get("env_args", {}), **settings.get("eval_env_args", {})}
     ids = {"ids": ",".join(settings["ids"])} if settings.get("ids") else {}
-    return f"{short_name(settings['env'])} {describe(dict(sorted(arguments.items())) | ids)}".strip()
+    name = f"{short_name(settings['env'])} {describe(dict(sorted(arguments.items())) | ids)}".strip()
+    return with_objective(name, settings.get("objective"))
+
+
+def with_objective(task: str, objective: str | None) -> str:
+    return f"{task} ({objective})" if objective else task

@@ -10,7 +10,7 @@ from zoo_core.api import InputError
 from zoo_core.api.errors import blaming
 from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.readings import FORMAT_1
-from zoo_core.experiments.naming import describe, folder_name, task_name
+from zoo_core.experiments.naming import describe, folder_name, task_name, with_objective
 from zoo_core.experiments.random_play import RandomPlay
 from zoo_core.experiments.spec import Entry, Spec, layered, nested
 from zoo_core.registry import references
@@ -19,6 +19,7 @@ from zoo_core.settings.plan import RunPlan
 from zoo_core.settings.presets import shipped_presets
 from zoo_core.settings.roster import AgentEntry
 from zoo_core.settings.run import RunSettings, plain
+from zoo_core.training.callbacks.loading import build_callbacks
 from zoo_core.training.monitoring.observers import Observers
 from zoo_core.training.planning.reading import as_begun
 from zoo_core.training.planning.run import plan_run
@@ -145,6 +146,7 @@ def _checked_plan(settings: RunSettings) -> RunPlan:
     with separate_globals(0):
         for body in (next(iter(bodies.values())) for bodies in plan.agents.values()):
             body.algorithm.build_policy(body.config, body.source.spaces)
+        build_callbacks(settings.callbacks)
     Observers(plan.settings)
     return plan
 
@@ -152,7 +154,8 @@ def _checked_plan(settings: RunSettings) -> RunPlan:
 def _names(algorithm: Entry, env: Entry, settings: RunSettings, point: Mapping[str, Any]) -> tuple[str, str]:
     """A varied argument of the environment makes another task, and any other setting another trial."""
     of_env = {key: value for key, value in point.items() if key.startswith(("env_args.", "eval_env_args."))}
-    task = f"{env.name} {describe(plain(of_env))}".strip() if env.name else task_name(settings.to_data())
+    named = with_objective(f"{env.name} {describe(plain(of_env))}".strip(), settings.objective)
+    task = named if env.name else task_name(settings.to_data())
     own = {key: value for key, value in point.items() if key not in of_env or _overridden(key, settings)}
     found = Algorithm.find(settings.algorithm).spec.name
     qualified = isinstance(settings.algorithm, str) and not references.is_local("algorithm", settings.algorithm)

@@ -1,4 +1,4 @@
-"""The return of a policy that acts at random, which is the zero of every score."""
+"""The return, or objective, of a policy that acts at random, which is the zero of every score."""
 
 import contextlib
 import json
@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core.api import Episode
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.actions import random_actions
 from zoo_core.envs.source import Source
+from zoo_core.settings.objective import Objective
 from zoo_core.settings.run import read_arguments
 
 _log = logging.getLogger("zoo")
@@ -23,21 +25,26 @@ class RandomPlay:
     """Measures each environment once."""
 
     def __init__(self) -> None:
-        self._known: dict[str, float] = {}
+        self._known: dict[str, float | None] = {}
 
-    def of(self, task: str, settings: Mapping[str, Any], source: Callable[[], Source]) -> float:
+    def of(self, task: str, settings: Mapping[str, Any], source: Callable[[], Source]) -> float | None:
         key = json.dumps([task, settings["preprocess"], settings["eval_max_steps"]])
         if key not in self._known:
             _log.info(f"Measuring random play in {task}")
-            self._known[key] = measure_random_play(
-                source().for_evaluation(read_arguments(settings["eval_env_args"])), settings["eval_max_steps"]
-            )
+            evaluated = source().for_evaluation(read_arguments(settings["eval_env_args"]))
+            episodes = _play_at_random(evaluated, settings["eval_max_steps"], MOST_EPISODES)
+            objective = Objective.parse(settings.get("objective"))
+            self._known[key] = objective.mean(episodes)
         return self._known[key]
 
 
 def measure_random_play(source: Source, max_steps: int, most_episodes: int = MOST_EPISODES) -> float:
+    return float(np.mean([episode.score for episode in _play_at_random(source, max_steps, most_episodes)]))
+
+
+def _play_at_random(source: Source, max_steps: int, most_episodes: int) -> list[Episode]:
     rng = np.random.default_rng(0)
-    scores, steps = [], 0
+    episodes, steps = [], 0
     with separate_globals(0), contextlib.closing(source.open([0], native=False)) as env:
         for number in range(most_episodes):
             if number >= FEWEST_EPISODES and steps >= ENOUGH_STEPS:
@@ -45,9 +52,9 @@ def measure_random_play(source: Source, max_steps: int, most_episodes: int = MOS
             env.play([derive_seed("random play", number)])
             for _ in range(max_steps):
                 actions = random_actions(env.spaces.action, env.rows, env.masks, rng)
-                scores += [episode.score for episode in env.step(actions)]
+                episodes += env.step(actions)
                 steps += 1
                 if not env.active.any():
                     break
-            scores += [episode.score for episode in env.abandon()]
-    return float(np.mean(scores))
+            episodes += env.abandon()
+    return episodes

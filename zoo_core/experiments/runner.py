@@ -144,5 +144,6 @@ class Runner(ExitStack):
             _log.warning(f"[{self.progress}] {job} failed: {outcome.error} (see {error_file})")
             return
         error_file.unlink(missing_ok=True)
-        ending = "done" if outcome.final_return is None else f"return {outcome.final_return:,.2f}"
+        figure = job.trial.settings.objective or "return"
+        ending = "done" if outcome.final_return is None else f"{figure} {outcome.final_return:,.2f}"
         _log.info(f"[{self.progress}] {job}: {'pruned' if outcome.pruned else ending}")

@@ -21,14 +21,13 @@ from zoo_core.api import InputError, RunError
 from zoo_core.api.errors import blaming
 from zoo_core.api.seeding import derive_seed
 from zoo_core.experiments import layout
-from zoo_core.experiments.analysis.records import read_evaluations
 from zoo_core.experiments.naming import describe
 from zoo_core.experiments.planning import PlannedTrial, Planner
 from zoo_core.experiments.runner import Runner
 from zoo_core.experiments.spec import Range, Search
 from zoo_core.experiments.worker import Job
+from zoo_core.settings.objective import Objective
 from zoo_core.settings.run import plain
-from zoo_core.storage.folder import RunFolder
 
 _log = logging.getLogger("zoo")
 _FEWEST_TO_PRUNE = 3
@@ -44,6 +43,7 @@ class Candidate:
     config: dict[str, Any]
     state: str = "running"
     value: float | None = None
+    """A cost is negated here, and saved as it is."""
 
 
 class Searcher:
@@ -135,7 +135,7 @@ class Searcher:
         others = {first.folder: rest for first, *rest in jobs.values()}
 
         def curve(job: Job) -> list[float]:
-            return read_evaluations(RunFolder(runner.root / job.folder).metrics)[1].tolist()
+            return job.objective_curve(runner.root / job.folder)
 
         def follow(job: Job) -> list[Job]:
             goes_on = job.folder in others and runner.is_complete(job) and not pruned_after(curve(job))
@@ -200,7 +200,11 @@ class Searcher:
 
     def _save(self, runner: Runner, candidates: Sequence[Candidate], winner: int | None = None) -> None:
         entries = [plain(asdict(candidate)) for candidate in candidates]
-        record = {"objective": self._search.objective, "winner": winner, "candidates": entries}
+        objective = Objective.parse(self._original.settings.objective)
+        for entry in (entry for entry in entries if entry["value"] is not None):
+            entry["value"] *= objective.sign
+        figure = {"figure": str(objective)} if self._original.settings.objective else {}
+        record = {"objective": self._search.objective, **figure, "winner": winner, "candidates": entries}
         layout.write_json(runner.root / layout.SEARCH, record)
 
 

@@ -53,7 +53,7 @@ class Search(Config):
     space: dict[str, Any] = Field(min_length=1, description="For each setting, a list of choices or {low, high, log}.")
     trials: PositiveInt = Field(20, description="How many candidates to try.")
     batch: PositiveInt = Field(4, description="How many candidates are proposed together.")
-    objective: Literal["final", "mean"] = Field("final", description="The last evaluation return, or the mean of all.")
+    objective: Literal["final", "mean"] = Field("final", description="The last evaluation, or the mean of all.")
     prune: bool = Field(True, description="Stop candidates that fall behind the median of earlier batches.")
     final_seeds: PositiveInt = Field(5, description="Fresh seeds on which the winner meets the original setting.")
 
@@ -85,7 +85,7 @@ class Outline(Config):
 
 class _Label(Config):
     name: str | None = Field(None, min_length=1, description="What reports call it.")
-    reference: float | None = Field(None, description="The return that counts as a score of 1.")
+    reference: float | None = Field(None, description="The return, or objective, that counts as a score of 1.")
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _read(path: Path, trust_code: bool) -> dict[str, Any]:
     if "format" in document:  # a run.json, whose preset is already merged in and whose mirror is taken
         check_format(document["format"], path)
         record = RunFolder(path.parent).read_record() if path == RunFolder(path.parent).record else document
-        if any("config." in change["key"] for change in record.get("changes", ())):
+        if any("config." in change["key"] and "callback" not in change for change in record.get("changes", ())):
             _log.warning(f"The run of {path} changed its settings on the way. This one has the last from the start.")
         document = settings_in(record)
         check_saved(document, path, trust_code or not RunFolder(path.parent).downloaded.exists())

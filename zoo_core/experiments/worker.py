@@ -1,6 +1,7 @@
 """Trains one run after another in a process that starts only once."""
 
 import contextlib
+import copy
 import shutil
 import signal
 import tempfile
@@ -17,6 +18,7 @@ from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import read_evaluations
 from zoo_core.experiments.naming import folder_name
 from zoo_core.experiments.planning import PlannedTrial
+from zoo_core.settings.objective import Objective
 from zoo_core.storage.folder import RunFolder
 from zoo_core.training.launch import resume_run, start_run
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
@@ -36,6 +38,7 @@ _PASSED_AGAIN = (
     "eval_env_args",
     "env_factory",
     "observers",
+    "callbacks",
     "upload",
 )
 
@@ -45,11 +48,16 @@ class Job:
     trial: PlannedTrial
     seed: int
     is_hopeless: Callable[[Sequence[float]], bool] | None = None
-    """Given the evaluation returns so far."""
+    """Given the objective's values so far, as `objective_curve` has them."""
 
     @property
     def folder(self) -> Path:
         return self.trial.folder / f"seed-{self.seed}"
+
+    def objective_curve(self, run_dir: Path) -> list[float]:
+        """A cost is negated, so that higher is better."""
+        objective = Objective.parse(self.trial.settings.objective)
+        return (objective.sign * read_evaluations(RunFolder(run_dir).metrics, objective.tag)[1]).tolist()
 
     def __str__(self) -> str:
         return f"{self.trial.name} on {self.trial.task}, seed {self.seed}"
@@ -86,7 +94,7 @@ class _JobMonitor(Monitor):
             and (due := status.env_steps // self._job.trial.resolved["eval_every"]) > self._evaluations
         ):
             self._evaluations = due
-            if self._job.is_hopeless(read_evaluations(RunFolder(status.run_dir).metrics)[1].tolist()):
+            if self._job.is_hopeless(self._job.objective_curve(status.run_dir)):
                 raise _Pruned(status.run_dir)
 
     def waiting(self, status: RunResult) -> None:
@@ -132,7 +140,7 @@ class Worker:
 
 def _train(job: Job, root: Path) -> Outcome:
     folder, began = RunFolder(root / job.folder), time.monotonic()
-    settings = job.trial.settings.replace(seed=job.seed)
+    settings = job.trial.settings.replace(seed=job.seed, callbacks=copy.deepcopy(job.trial.settings.callbacks))
     if settings.upload:
         place, mark, query = settings.upload.partition("?")
         settings = settings.replace(upload=f"{place.rstrip('/')}/{job.folder.as_posix()}{mark}{query}")
@@ -145,7 +153,7 @@ def _train(job: Job, root: Path) -> Outcome:
             result = resume_run(folder.path, again, True, _JobMonitor(job, root))
         else:
             result = start_run(settings, folder.path, _JobMonitor(job, root))
-        outcome, folder = Outcome(final_return=result.eval_return), RunFolder(result.run_dir)
+        outcome, folder = Outcome(final_return=result.eval_objective), RunFolder(result.run_dir)
     except _Pruned as pruned:
         outcome, folder = Outcome(pruned=True), RunFolder(pruned.args[0])
     except Interrupted as stop:

@@ -23,6 +23,7 @@ KINDS: dict[str, tuple[str, type[specs.Spec]]] = {
     "encoder": ("zoo_encoders", specs.EncoderSpec),
     "executor": ("zoo_executors", specs.ExecutorSpec),
     "observer": ("zoo_observers", specs.ObserverSpec),
+    "callback": ("zoo_callbacks", specs.CallbackSpec),
 }
 
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from zoo_core.api import InputError, unknown
+from zoo_core.registry.discovery import installed
+from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.run import RunSettings
 
 _OF_ENVS = ("env", "env_args", "eval_env_args", "preprocess")
@@ -15,7 +17,7 @@ def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     values = copy.deepcopy(dict(saved))
     if roster := values["roster"]:
         RunSettings.parse({"roster": roster})  # names any damage before it is walked
-    configs = {agent["name"]: agent["config"] for agent in roster["agents"]} if roster else {"": values["config"]}
+    configs = configs_in(values)
     direct = {
         key for key in changes.keys() - RunSettings.model_fields.keys() if any(key in c for c in configs.values())
     }
@@ -27,9 +29,16 @@ def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
         return values | changes | {"config": values["config"] | config}
     if fixed := changes.keys() & {"agents", "envs", "bodies"}:
         raise InputError(f"A run with several agents resumes with the `{min(fixed)}` that it had. Leave that out.")
-    _change_configs(configs, config)
+    if config:
+        _change_configs(configs, config, {agent["name"]: _settings_of(agent) for agent in roster["agents"]})
     _change_envs(roster, changes)
     return values | {key: value for key, value in changes.items() if key not in _OF_ENVS}
+
+
+def configs_in(saved: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """By agent."""
+    roster = saved["roster"]
+    return {agent["name"]: agent["config"] for agent in roster["agents"]} if roster else {"": saved["config"]}
 
 
 def inherited(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,17 +50,26 @@ def inherited(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     return changed(saved, blanks)
 
 
-def _change_configs(configs: Mapping[str, dict[str, Any]], changes: Mapping[str, Any]) -> None:
+def _settings_of(agent: Mapping[str, Any]) -> set[str]:
+    """With any that its algorithm has gained since the run began. Local code is not yet trusted here."""
+    algorithm = agent.get("algorithm")
+    is_installed = isinstance(algorithm, str) and installed().providers("algorithm", algorithm)
+    return {*agent["config"], *(Algorithm.find(algorithm).config_class.model_fields if is_installed else ())}
+
+
+def _change_configs(
+    configs: Mapping[str, dict[str, Any]], changes: Mapping[str, Any], known: Mapping[str, set[str]]
+) -> None:
     """`KEY` is for every agent that has that setting, and `AGENT.KEY`, which wins, for one."""
     for path in sorted(changes, key=lambda path: "." in path):
         name, _, key = path.rpartition(".")
         if name and name not in configs:
             raise unknown("agent of this run:", name, configs)
-        chosen = [configs[name]] if name else list(configs.values())
-        if not any(key in config for config in chosen):
-            raise unknown(f"setting of {name or 'these agents'}:", key, {key for config in chosen for key in config})
-        for config in (config for config in chosen if key in config):
-            config[key] = changes[path]
+        chosen = [name] if name else list(configs)
+        if key not in (offered := set[str]().union(*(known[agent] for agent in chosen))):
+            raise unknown(f"setting of {name or 'these agents'}:", key, offered)
+        for agent in (agent for agent in chosen if key in known[agent]):
+            configs[agent][key] = changes[path]
 
 
 def _change_envs(roster: dict[str, Any], changes: Mapping[str, Any]) -> None:

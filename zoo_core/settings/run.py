@@ -11,7 +11,8 @@ from pydantic import Field, PositiveInt, field_validator
 from zoo_core.api import Config, InputError
 from zoo_core.api.seeding import derive_seed
 from zoo_core.registry import references
-from zoo_core.registry.text import split_commas
+from zoo_core.registry.text import format_call, parse_call, split_commas
+from zoo_core.settings.objective import Objective
 from zoo_core.settings.roster import Roster
 from zoo_core.settings.urls import Url
 
@@ -48,7 +49,12 @@ class RunSettings(Config):
     checkpoint_every: PositiveInt | None = Field(None, description="Steps between checkpoints, beside the timed ones.")
     keep_checkpoints: PositiveInt | Literal["all"] = Field(3, description="How many checkpoints to keep, or `all`.")
     upload: str | None = Field(None, repr=False, description="An fsspec URL to mirror the run to, or `none`.")
-    stop_at_return: float | None = Field(None, description="Stop once the evaluation return reaches this.")
+    objective: str | None = Field(
+        None, description="What makes a policy best: return, length or info/KEY, after `min:` if it is a cost."
+    )
+    stop_at_return: float | None = Field(
+        None, description="Stop once the evaluation's return or objective reaches this."
+    )
     max_time: float | None = Field(None, gt=0, description="Stop after this long: seconds, or as in 90s, 20m, 1h30m.")
     init_from: str | None = Field(None, description="A policy file or run folder to take the first weights from.")
     init_except: tuple[str, ...] | None = Field(
@@ -58,6 +64,9 @@ class RunSettings(Config):
     render: bool = Field(False, description="Show the policy in a window while it trains.")
     tensorboard: bool = Field(True, description="Write TensorBoard events.")
     observers: tuple[Any, ...] = Field((), description="More observers: names, `file.py:name` or objects.")
+    callbacks: tuple[Any, ...] = Field(
+        (), description="Code that steers the run: NAME, `file.py:name`, or NAME(key=value)."
+    )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], owner: str = "run") -> "RunSettings":
@@ -66,6 +75,8 @@ class RunSettings(Config):
             values["roster"] = Roster.read(values["roster"])
         if isinstance(values.get("preprocess"), str):
             values["preprocess"] = split_commas(values["preprocess"])
+        if isinstance(values.get("callbacks"), str):
+            values["callbacks"] = [values["callbacks"]]
         return super().parse({k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}, owner)
 
     @field_validator("max_time", mode="before")
@@ -74,6 +85,22 @@ class RunSettings(Config):
         if isinstance(value, str) and re.fullmatch(r"(\s*\d+(\.\d+)?\s*(s|min|m|h|d))+\s*", value):
             return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)\s*(s|min|m|h|d)", value))
         return value
+
+    @field_validator("objective")
+    @classmethod
+    def _read_objective(cls, value: str | None) -> str | None:
+        return None if (objective := Objective.parse(value)) == Objective() else str(objective)
+
+    @field_validator("callbacks")
+    @classmethod
+    def _anchor_callbacks(cls, value: tuple[Any, ...]) -> tuple[Any, ...]:
+        def anchored(item: Any) -> Any:
+            if not isinstance(item, str) or references.is_placeholder(item):
+                return item
+            name, arguments = parse_call(item)
+            return format_call(references.absolute(name), arguments)
+
+        return tuple(anchored(item) for item in value if item not in (None, "none"))
 
     @field_validator("upload")
     @classmethod

@@ -52,6 +52,10 @@ class RunFolder:
     def best_of(self, agent: str) -> Path:
         return self.path / f"best.{agent}.safetensors" if agent else self.best
 
+    def kept_of(self, name: str, agent: str) -> Path:
+        """A policy that a callback has saved."""
+        return self.path / "policies" / (f"{name}.{agent}.safetensors" if agent else f"{name}.safetensors")
+
     def initial_of(self, agent: str) -> Path:
         """The run's copy of the saved policy that an agent started from."""
         return self.path / (f"initial.{agent}.safetensors" if agent else "initial.safetensors")

@@ -43,9 +43,10 @@ def _local_pieces(saved: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "env", env
     named: list[tuple[str, str, Any]] = [(key, kind, saved.get(key)) for key, kind in _KINDS.items()]
     named += [("observers", "observer", item) for item in _items(saved.get("observers"))]
-    for item in _items(saved.get("preprocess")):
-        whole = not isinstance(item, str) or references.is_placeholder(item)
-        named.append(("preprocess", "preprocessor", item if whole else parse_call(item)[0]))
+    for key, kind in (("preprocess", "preprocessor"), ("callbacks", "callback")):
+        for item in _items(saved.get(key)):
+            whole = not isinstance(item, str) or references.is_placeholder(item)
+            named.append((key, kind, item if whole else parse_call(item)[0]))
     # A plugin may load any of its settings, so any that looks like a reference counts.
     for key, value in dict(saved.get("config") or {}).items():
         for item in _strings(value) if key != "read_as" else ():  # it has the keys of an observation

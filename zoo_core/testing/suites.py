@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from zoo_core.api import AlgorithmSpec, EnvFactory, Executor, InputError, Observer, Preprocessor
+from zoo_core.api import AlgorithmSpec, Callback, EnvFactory, Executor, InputError, Observer, Preprocessor
 from zoo_core.api.errors import unknown
 from zoo_core.registry import references
 from zoo_core.registry.discovery import KINDS, installed
@@ -17,6 +17,7 @@ _BASES = {
     "env factory": EnvFactory,
     "executor": Executor,
     "observer": Observer,
+    "callback": Callback,
 }
 
 
@@ -82,6 +83,6 @@ def _local_kind(name: Any) -> str:
         if isinstance(piece, spec_type | base) or (isinstance(piece, type) and issubclass(piece, base)):
             return kind
     raise InputError(
-        f"{name!r} is not an AlgorithmSpec, a preprocessor, an env factory, an executor or an observer. "
+        f"{name!r} is not an AlgorithmSpec, a preprocessor, an env factory, an executor, an observer or a callback. "
         "For an environment, write `zoo check --env ENV`."
     )

@@ -13,10 +13,13 @@ from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.inference.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
 from zoo_core.inference.players import SelfPlay
 from zoo_core.registry import references
+from zoo_core.settings.objective import Objective
 from zoo_core.settings.plan import STEPS_AN_EPISODE, BodyPlan
+from zoo_core.settings.run import plain
 from zoo_core.storage.folder import RunFolder
 from zoo_core.storage.policy_file import save_policy
 from zoo_core.training.allocator import keep_freed_memory
+from zoo_core.training.callbacks.envs import TrackedEnvs
 from zoo_core.training.context import RunContext
 from zoo_core.training.monitoring.metrics import MetricAverages
 from zoo_core.training.worker_sync import LeagueState
@@ -31,11 +34,14 @@ class LearningAgent:
         opponents: Sequence[Policy],
         closing: contextlib.ExitStack,
         weights: Mapping[str, Any] | None,
+        steered: bool = False,
     ) -> None:
         """`bodies` and `clocks` are by environment. With no clocks, the budget is in the steps that it reports."""
         self.name, self.bodies, self.clocks, self.opponents = name, bodies, clocks, opponents
         self.plan = next(iter(bodies.values()))
         settings = self.plan.settings
+        self.given_config: dict[str, Any] = plain(self.plan.config)
+        """Without the changes that callbacks make."""
         if self.plan.source.spaces.observation.has_images:
             keep_freed_memory()
         plays_itself = any(plan.source.plays_itself for plan in bodies.values())
@@ -43,17 +49,29 @@ class LearningAgent:
         sources = [self._with_rival(plan.source) for plan in bodies.values()]
         self._shared = LeagueState(list(clocks.values()), opponents)
         envs: EnvSource = MixedSource(sources, self._shared.clocks) if clocks else sources[0]
-        self.context = RunContext(self.plan, weights, envs, self._shared if clocks else None)
+        self.tracked = [TrackedEnvs(envs)] if steered else []
+        """For callbacks: the training environments, and then those of each evaluator."""
+        self.context = RunContext(self.plan, weights, envs, self._shared if clocks else None, *self.tracked)
         closing.callback(self.context.close)
         self._evaluators = {}
         for env, plan in bodies.items() if settings.eval_every else ():
             source = plan.source.for_evaluation(plan.settings.eval_env_args)
+            if steered:
+                self.tracked.append(TrackedEnvs(source))
             copies, seed = min(settings.eval_episodes or 1, MOST_COPIES), derive_seed(settings.seed, "evaluation")
-            self._evaluators[env] = Evaluator(source, self.context.accel, seed, copies, settings.eval_max_steps or 1)
+            self._evaluators[env] = Evaluator(
+                self.tracked[-1].source if steered else source,
+                self.context.accel,
+                seed,
+                copies,
+                settings.eval_max_steps or 1,
+            )
             closing.callback(self._evaluators[env].close)
         self.trainer: Trainer = references.load(self.plan.algorithm.spec.trainer)(self.plan.config, self.context)
         closing.callback(self.trainer.close)
-        self._best_return: float | None = None
+        self.last_report = Report(env_steps=0, updates=0)
+        self._objective = Objective.parse(settings.objective)
+        self._best: float | None = None
         self._new_best: Policy | None = None
 
     @property
@@ -98,9 +116,12 @@ class LearningAgent:
         deterministic = not self.plan.settings.eval_stochastic
         results = {env: evaluator.run(policy, episodes, deterministic) for env, evaluator in self._evaluators.items()}
         evaluation = joined(results)
-        if self._best_return is None or evaluation.mean_return >= self._best_return:
-            self._best_return, self._new_best = evaluation.mean_return, policy
+        if self._objective.reaches(value := measure(self._objective, evaluation), self._best):
+            self._best, self._new_best = value, policy
         return evaluation
+
+    def forget_best(self) -> None:
+        self._best = None
 
     def save_best(self, folder: RunFolder, steps: int) -> None:
         """If it has just had its best evaluation."""
@@ -112,11 +133,11 @@ class LearningAgent:
         save_policy(folder.policy_of(self.name), policy, self.bodies, steps, folder.identity)
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"trainer": self.trainer.state_dict(), "steps": self.context.steps, "best_return": self._best_return}
+        state = {"trainer": self.trainer.state_dict(), "steps": self.context.steps, "best_return": self._best}
         return state | ({} if self._self_play is None else {"self_play": self._self_play.state_dict()})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.context.steps, self._best_return = state["steps"], state["best_return"]
+        self.context.steps, self._best = state["steps"], state["best_return"]
         self.trainer.load_state_dict(state["trainer"])
         self._shared.waiting.clear()
         if self._self_play is not None:
@@ -126,7 +147,7 @@ class LearningAgent:
         context = self.context
         if self._self_play is not None:
             self._self_play.choose_rival(self.trainer.policy(), context.steps, context.total_steps)
-        report = self.trainer.step()
+        report = self.last_report = self.trainer.step()
         if report.env_steps <= 0:
             raise RunError(f"{self.plan.algorithm.spec.name} reported a step() with no environment steps. Count them.")
         context.steps += int(report.env_steps)
@@ -137,6 +158,24 @@ class LearningAgent:
         if self._self_play is None or not isinstance(source, WorldSource):
             return source
         return dataclasses.replace(source, rival=self._self_play.rival)
+
+
+class NoObjectiveError(RunError):
+    """An evaluation did not measure the objective."""
+
+
+def measure(objective: Objective, evaluation: Evaluation) -> float:
+    value = evaluation.mean_return if objective.figure == "return" else objective.mean(evaluation.episodes)
+    if value is None:
+        lacking = sum(objective.mean([episode]) is None for episode in evaluation.episodes)
+        remedy = "Put it in the `info` of every episode's last step, or correct --objective"
+        if lacking == evaluation.capped:
+            remedy = "They were cut off at --eval-max-steps: raise that, or end episodes with --preprocess time-limit"
+        raise NoObjectiveError(
+            f"{lacking} of {len(evaluation.episodes)} evaluation episodes ended with no number under "
+            f"{objective.info_key!r} in their info. {remedy}. The run has a checkpoint for `zoo resume`."
+        )
+    return value
 
 
 def _expected_steps(clock: Clock) -> int:

@@ -32,6 +32,7 @@ from zoo_core.experience import LocalCollector
 from zoo_core.experience.remote import RemoteCollector
 from zoo_core.registry import references
 from zoo_core.settings.plan import BodyPlan
+from zoo_core.training.callbacks.envs import TrackedEnvs
 from zoo_core.training.planning.placement import executor_class
 from zoo_core.training.worker_sync import LeagueState, SyncingExecutor
 
@@ -46,10 +47,12 @@ class RunContext:
         initial_weights: Mapping[str, Any] | None = None,
         envs: EnvSource | None = None,
         league: LeagueState | None = None,
+        tracked: TrackedEnvs | None = None,
     ) -> None:
         settings = plan.settings
         self.spaces = plan.source.spaces
-        self.envs: EnvSource = envs or plan.source
+        self._envs, self._tracked = envs or plan.source, tracked
+        self.envs: EnvSource = tracked.source if tracked else self._envs
         self.accel = Accelerator(enabled=settings.accel, device=settings.device)
         self.seed, self.device, self.workers = settings.seed, settings.device, settings.workers or 1
         self.steps, self.total_steps = 0, settings.steps or 0
@@ -80,12 +83,15 @@ class RunContext:
         rng = self.rng(f"collector {self._collectors}")
         collector = self._make_collector(policy, copies, rng)
         self._closing.callback(collector.close)
+        if self._tracked:
+            self._tracked.collectors.append(collector)
         if isinstance(collector, LocalCollector):
             self.local_collectors.append(collector)
         return collector
 
     def start_workers(self, builders: Sequence[Callable[[], Any]]) -> Workers:
-        return self._synced_executor().start(builders, seed=derive_seed(self.seed, "workers"))
+        start = functools.partial(self._synced_executor().start, seed=derive_seed(self.seed, "workers"))
+        return self._tracked.start_workers(start, builders) if self._tracked else start(builders)
 
     def publish(self, array: np.ndarray) -> Published:
         return self._executor.publish(array)
@@ -113,7 +119,7 @@ class RunContext:
         return SyncingExecutor(self._executor, self._league)
 
     def _make_collector(self, policy: Policy, copies: int, rng: np.random.Generator) -> Collector:
-        envs, executor, workers = self.envs, self._executor, self.workers
+        envs, executor, workers = self._envs, self._executor, self.workers
         if workers > copies:
             _log.warning(f"With num_envs={copies}, only {copies} of the {workers} workers have environments to step.")
         alone = isinstance(executor, InlineExecutor) or (min(workers, copies) == 1 and executor.deadline is None)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api import InputError
+from zoo_core.api.errors import blaming
 from zoo_core.inference.render.live_view import LiveView
-from zoo_core.settings.changes import changed, inherited
+from zoo_core.settings.changes import changed, configs_in, inherited
 from zoo_core.settings.flags import in_python_terms
 from zoo_core.settings.plan import RunPlan
 from zoo_core.settings.run import RunSettings, plain
@@ -29,6 +30,7 @@ from zoo_core.training.progress import RunProgress
 from zoo_core.training.starting_policies import read_starting_policies
 
 _log = logging.getLogger("zoo")
+_LONGEST_CAUSE = 300
 
 
 @in_python_terms
@@ -104,9 +106,12 @@ def _resume_locked(folder: RunFolder, changes: dict[str, Any], trust_code: bool,
             else f"The run is already at step {progress.steps:,}. --steps is the new total: give more."
         )
     finished = spent or (progress.ended_by == "return" and settings.stop_at_return is not None)
+    if progress.ended_by == "callback" and "steps" not in changes:
+        finished = finished or plain(settings.callbacks) == saved.get("callbacks")
     finished = finished and progress.unreviewed is None
     if finished and _policies_are_of(progress.steps, folder, settings):
-        _log.warning(f"The run finished at step {progress.steps:,}; there is nothing to do. --steps extends it.")
+        why = f" ({progress.stop_reason})" if progress.ended_by == "callback" else ""
+        _log.warning(f"The run finished at step {progress.steps:,}{why}; there is nothing to do. --steps extends it.")
         if settings.upload:
             Uploader(folder, settings).finish()
         return progress.result(folder, progress.steps if settings.roster else settings.steps or 0)
@@ -115,9 +120,9 @@ def _resume_locked(folder: RunFolder, changes: dict[str, Any], trust_code: bool,
     plan = plan_run(settings, folder)
     with Run(plan, folder, monitor) as run:
         starting = {} if state else read_starting_policies(plan, folder, record.get("started_from", ()))
-        run.build(starting)
+        run.build(starting, steered="callbacks" in (state or ()))
         if state:
-            _restore(run, state, finished)
+            _restore(run, state, finished, state.get("configs") or configs_in(saved))
             del state  # it may map a large file that is about to be deleted
         _attach_extras(run)
         _log.info(f"Resuming at step {progress.steps:,}")
@@ -173,14 +178,30 @@ def _attach_extras(run: Run) -> None:
     run.observers.observers += uploaders
 
 
-def _restore(run: Run, state: Mapping[str, Any], finished: bool) -> None:
+def _restore(run: Run, state: Mapping[str, Any], finished: bool, configs: Mapping[str, Mapping[str, Any]]) -> None:
+    """`configs` are those that the checkpoint was written under, by agent."""
+    agents = run.league.agents
+    altered = {
+        name: {key for key, value in agent.given_config.items() if configs[name].get(key, value) != value}
+        for name, agent in agents.items()
+    }
     try:
         run.restore(state, finished)
     except (RuntimeError, ValueError, KeyError) as error:
+        remedy = "Resume with the environment and the settings that it was trained with."
+        if keys := sorted(f"{name}.{key}".lstrip(".") for name, own in altered.items() for key in own):
+            remedy = (
+                f"It holds networks, environments or buffers that were shaped by the old {' or '.join(keys)}. Undo "
+                "that change, or begin a new run with --init-from."
+            )
+        cause = " ".join(str(error).split())[:_LONGEST_CAUSE]
         raise InputError(
-            f"The checkpoint does not fit this run's settings ({type(error).__name__}: {error}). Resume with the "
-            "environment and the settings that it was trained with."
+            f"The checkpoint does not fit this run's settings ({type(error).__name__}: {cause}). {remedy}"
         ) from error
+    for name, keys_of_agent in altered.items():
+        if keys_of_agent:
+            with blaming(name):
+                agents[name].trainer.settings_changed(keys_of_agent)
 
 
 def _announce(plan: RunPlan, folder: RunFolder, notes: Sequence[str]) -> None:

@@ -18,8 +18,14 @@ from zoo_core.training.monitoring.metrics import MetricAverages
 
 
 class League:
-    def __init__(self, plan: RunPlan, closing: contextlib.ExitStack, weights: Mapping[str, Mapping[str, Any]]) -> None:
-        """`weights` has, by agent, those that it starts from."""
+    def __init__(
+        self,
+        plan: RunPlan,
+        closing: contextlib.ExitStack,
+        weights: Mapping[str, Mapping[str, Any]],
+        steered: bool = False,
+    ) -> None:
+        """`weights` has, by agent, those that it starts from. Callbacks need a league that is `steered`."""
         self._frozen = plan.frozen
         sources = {name: {env: body.source for env, body in bodies.items()} for name, bodies in plan.agents.items()}
         sources |= {name: dict(frozen.sources) for name, frozen in plan.frozen.items()}
@@ -36,7 +42,7 @@ class League:
             bodies = {env: dataclasses.replace(body, source=seated[env]) for env, body in bodies.items()}
             changing = [players[other].policy for other in opponents_of(name, sources) if other in plan.agents]
             clocks = _clocks(plan.settings, name)
-            self.agents[name] = LearningAgent(name, bodies, clocks, changing, closing, weights.get(name))
+            self.agents[name] = LearningAgent(name, bodies, clocks, changing, closing, weights.get(name), steered)
         for agent in self.agents.values():
             self._publish(agent)
 
@@ -56,7 +62,7 @@ class League:
     def step(self, averages: MetricAverages) -> tuple[int, int]:
         """The environment steps and the updates of one step of the agent that is furthest behind."""
         agent = min((agent for agent in self.agents.values() if agent.progress < 1), key=lambda agent: agent.ticks)
-        counts = agent.step(averages)
+        counts, self.last_agent = agent.step(averages), agent
         self._publish(agent)
         return counts
 

@@ -13,10 +13,14 @@ import torch
 from zoo_core.api import Policy, RunError, RunInfo
 from zoo_core.api.errors import available_memory
 from zoo_core.api.seeding import derive_seed, global_state, separate_globals, set_global_state
+from zoo_core.settings.objective import Objective
 from zoo_core.settings.plan import RunPlan
 from zoo_core.storage.checkpoints import Checkpoints, check_state, state_as_bytes
 from zoo_core.storage.folder import RunFolder
+from zoo_core.training.agent import NoObjectiveError, measure
 from zoo_core.training.allocator import heap
+from zoo_core.training.callbacks.loading import build_callbacks
+from zoo_core.training.callbacks.runner import Callbacks
 from zoo_core.training.league import League
 from zoo_core.training.monitoring.metrics import MetricAverages, MetricsFile
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
@@ -54,6 +58,8 @@ class Run(contextlib.ExitStack):
         super().__init__()
         self.plan, self.settings, self.folder, self.monitor = plan, plan.settings, folder, monitor
         self.progress = RunProgress()
+        self.objective = Objective.parse(self.settings.objective)
+        self.callbacks: Callbacks | None = None
         self._log_every = min(max(plan.nominal_steps // _LOG_LINES, 1), _LONGEST_LOG_INTERVAL)
         self._tags: set[str] = set()
         self._warned_of: set[str] = set()
@@ -65,41 +71,59 @@ class Run(contextlib.ExitStack):
         self._step_seconds = slowest * _USUAL_ENV_STEPS
         """What the next step is expected to take."""
 
-    def build(self, starting: Mapping[str, StartingPolicy] | None = None) -> None:
+    def build(self, starting: Mapping[str, StartingPolicy] | None = None, steered: bool = False) -> None:
+        """`steered` if the checkpoint is that of a run with callbacks, whose changes stay even if they are gone."""
         settings = self.settings
         self.observers = Observers(settings)
         self.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or 1)
         self.enter_context(separate_globals(derive_seed(settings.seed, "globals")))
         weights = {name: policy.weights for name, policy in (starting or {}).items() if name in self.plan.agents}
-        self.league = League(self.plan, self, weights)
+        with separate_globals(derive_seed(settings.seed, "callbacks")):
+            callbacks = build_callbacks(settings.callbacks)
+        self.league = League(self.plan, self, weights, steered := steered or bool(callbacks))
+        self.callbacks = Callbacks(self, callbacks) if steered else None
 
     def state_dict(self) -> dict[str, Any]:
         state = {"run": self.folder.identity, "standing": self.progress.state_dict()}
+        configs = {name: agent.given_config for name, agent in self.league.agents.items()}
+        state |= {"objective": self.settings.objective, "configs": configs}
+        state |= {"callbacks": self.callbacks.state_dict()} if self.callbacks else {}
         return {**state, **self.league.state_dict(), "globals": global_state()}
 
     def restore(self, state: Mapping[str, Any], finished: bool = False) -> None:
         self.progress.load_state_dict(state["standing"])
         if not finished:
             self.progress.ended_by = None
+            if self.progress.unreviewed is None:
+                self.progress.stop_reason = None
         self.league.load_state_dict(state)
+        if state.get("objective") != self.settings.objective:
+            self.progress.eval_objective = self.progress.best_objective = None
+            for agent in self.league.agents.values():
+                agent.forget_best()
+        if self.callbacks and "callbacks" in state:
+            self.callbacks.load_state_dict(state["callbacks"])
         set_global_state(state["globals"])
 
     def train(self, record: Mapping[str, Any], starting: Mapping[str, StartingPolicy]) -> RunResult:
         progress = self.progress
         with stop_requests(self.monitor.abort) as self._signals:
+            self._record_on_disk = record = self._with_callbacks_changes(record)
             self.folder.write_record(record)
             logged_to = progress.steps if progress.unreviewed is None else progress.steps - 1
-            with self._disk() as folder:
+            with self.disk() as folder:
                 keep_copies(starting, folder)
             self.observers.tell("start", RunInfo(self.folder.location(), record, logged_to, self.league.total_steps))
             self.callback(self.observers.tell, "close")
-            with self._disk() as folder:
+            with self.disk() as folder:
                 self.metrics = MetricsFile(folder.metrics, logged_to)
             self.callback(self._close_metrics)
             heap.freeze_imports()
             self._train_until_ended()
             self.monitor.update(result := self._result())
+        if self.callbacks and self.callbacks.failure:
+            raise self.callbacks.failure
         if self._signals:
             raise Interrupted(self._signals[0], result)
         for key in self.settings.log_info:
@@ -108,6 +132,8 @@ class Run(contextlib.ExitStack):
         return result
 
     def _train_until_ended(self) -> None:
+        if self.callbacks and self.progress.ended_by is None:
+            self.callbacks.start()
         self._deadline = time.perf_counter() + (self.settings.max_time or math.inf)
         try:
             with Watchdog(self._show_waiting, self._stop_wanted) as self._watchdog:
@@ -116,23 +142,30 @@ class Run(contextlib.ExitStack):
             self.progress.ended_by = "signal" if self._signals else "time"
             work = "step" if self._standby else "evaluation"
             _log.warning(f"The {work} in progress would have kept the stop waiting, so it is left to a resume.")
+        except NoObjectiveError:
+            self._checkpoint()
+            raise
         self._checkpoint()
 
     def _loop(self) -> None:
-        progress, now = self.progress, time.perf_counter()
+        progress, callbacks, now = self.progress, self.callbacks, time.perf_counter()
         next_update, next_checkpoint = now, now + CHECKPOINT_SECONDS
-        while progress.ended_by is None:
+        while progress.ended_by is None and not (callbacks and callbacks.failure):
             if now >= next_update:
                 self.monitor.update(self._result())
                 next_update = now + _UPDATE_SECONDS
             if (before := progress.unreviewed) is None:
                 before = progress.steps
                 self._step()
+                if callbacks:
+                    callbacks.after_step(self.league.last_agent)
             now = time.perf_counter()
             self._review(before)
             if self._signals and progress.ended_by is None:
                 progress.ended_by = "signal"
             due = now >= next_checkpoint or _passed(self.settings.checkpoint_every, before, progress.steps)
+            if callbacks and callbacks.wants_checkpoint:
+                due, callbacks.wants_checkpoint = True, False
             if due and progress.ended_by is None:
                 cost = self._checkpoint()
                 next_checkpoint = now + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
@@ -161,11 +194,17 @@ class Run(contextlib.ExitStack):
             progress.ended_by = "steps"
         elif time.perf_counter() >= self._deadline:
             progress.ended_by = "time"
-        if progress.ended_by or _passed(self.settings.eval_every, before, progress.steps):
-            metrics = self._evaluate()
+        periodic = progress.ended_by == "steps" or _passed(self.settings.eval_every, before, progress.steps)
+        if periodic or progress.ended_by or progress.stop_reason:
+            metrics = self._evaluate(periodic)
+        if progress.stop_reason and progress.ended_by != "steps":
+            progress.ended_by, metrics["callback/stopped"] = "callback", 1
         if self._reached_return():
             progress.ended_by = "return"
-        if progress.ended_by in ("steps", "return") or _passed(self._log_every, before, progress.steps):
+        finished = progress.ended_by in ("steps", "return", "callback")
+        if finished and self.callbacks:
+            self.callbacks.end()
+        if finished or _passed(self._log_every, before, progress.steps):
             metrics |= self._take_metrics()
         if metrics:
             self._record(metrics)
@@ -187,11 +226,12 @@ class Run(contextlib.ExitStack):
         if target is None:
             return False
         if self.settings.eval_every:
-            return progress.eval_return is not None and progress.eval_return >= target
+            return self.objective.reaches(progress.eval_objective, target)
         enough = len(progress.tally.recent) >= min(self.settings.eval_episodes or 1, 100)
         return enough and (progress.tally.recent_return or 0) >= target
 
-    def _evaluate(self) -> dict[str, float]:
+    def _evaluate(self, periodic: bool) -> dict[str, float]:
+        """Callbacks hear only of a `periodic` one, since an unbroken run has no others."""
         if not self.settings.eval_every:
             return {}
         progress, random_state = self.progress, global_state()
@@ -203,7 +243,10 @@ class Run(contextlib.ExitStack):
         progress.eval_return = evaluation.mean_return
         if progress.best_return is None or progress.eval_return >= progress.best_return:
             progress.best_return = progress.eval_return
-        with self._disk() as folder:
+        progress.eval_objective = measure(self.objective, evaluation)
+        if self.objective.reaches(progress.eval_objective, progress.best_objective):
+            progress.best_objective = progress.eval_objective
+        with self.disk() as folder:
             self.league.save_best(folder, progress.steps)
         averages, means = MetricAverages(), dict[str, float]()
         for whose, part in evaluation.by_path():
@@ -220,7 +263,8 @@ class Run(contextlib.ExitStack):
             _log.warning(stuck)
         progress.tally.not_finite |= averages.not_finite
         means = {tag: mean for tag, mean in means.items() if math.isfinite(mean)}
-        return averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
+        figures = averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
+        return figures | (self.callbacks.after_evaluation(evaluation, figures) if self.callbacks and periodic else {})
 
     def _take_metrics(self) -> dict[str, float]:
         progress = self.progress
@@ -229,14 +273,17 @@ class Run(contextlib.ExitStack):
         figures = {"train/updates": progress.updates, "time/steps_per_second": speed}
         if self.settings.roster:  # whose budgets may be in episodes
             figures["budget/spent"] = progress.steps / self.league.total_steps
-        return progress.tally.take() | figures
+        figures = progress.tally.take() | figures
+        if self.callbacks:
+            self.callbacks.note_line(figures)
+        return figures
 
     def _record(self, metrics: dict[str, float]) -> None:
         metrics["time/seconds"] = self.progress.seconds
         self._tags.update(metrics)
         for tag in filter(self._is_new, sorted(self.progress.tally.not_finite)):
             _log.warning(f"{tag} was NaN or infinite by step {self.progress.steps:,}. Such values are not logged.")
-        with self._disk():
+        with self.disk():
             self.metrics.write(self.progress.steps, metrics)
         self.observers.tell("record", self.progress.steps, metrics)
 
@@ -249,14 +296,23 @@ class Run(contextlib.ExitStack):
     def _checkpoint(self) -> float:
         start, steps = time.perf_counter(), self.progress.steps
         state, policies = self._standby or (self.state_dict(), self.league.policies())
-        with self._disk() as folder:
+        if (record := self._with_callbacks_changes(self._record_on_disk)) != self._record_on_disk:
+            self.folder.write_record(record)
+            self._record_on_disk = record
+        with self.disk() as folder:
             self.metrics.sync()
             Checkpoints(folder.checkpoints).save(steps, state, self.settings.keep_checkpoints)
         # Second, so that a policy with no checkpoint always means that the checkpoints were removed.
-        with self._disk() as folder:
+        with self.disk() as folder:
             self.league.save_latest(folder, steps, policies)
         self.observers.tell("checkpoint", steps)
         return time.perf_counter() - start
+
+    def _with_callbacks_changes(self, record: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Those made after the checkpoint are dropped, since a resume makes them again."""
+        changes = [change for change in record.get("changes", ()) if "callback" not in change]
+        changes += map(dict, self.callbacks.settings.changes if self.callbacks else ())
+        return {**record, "changes": sorted(changes, key=lambda change: change["step"])}
 
     def _result(self) -> RunResult:
         return self.progress.result(self.folder, self.league.total_steps)
@@ -266,7 +322,7 @@ class Run(contextlib.ExitStack):
             self.metrics.close()
 
     @contextlib.contextmanager
-    def _disk(self) -> Iterator[RunFolder]:
+    def disk(self) -> Iterator[RunFolder]:
         """Gives the folder to write to."""
         try:
             folder = self.folder.own()

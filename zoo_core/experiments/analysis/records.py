@@ -11,11 +11,22 @@ import numpy as np
 
 from zoo_core.api import InputError
 from zoo_core.experiments import layout
-from zoo_core.experiments.naming import task_name
+from zoo_core.experiments.naming import task_name, with_objective
+from zoo_core.settings.objective import Objective
 from zoo_core.settings.roster import EnvEntry
 from zoo_core.storage.folder import RunFolder
 
-_METHOD = ("algorithm", "steps", "config", "preprocess", "env_args", "init_from", "stop_at_return", "max_time")
+_METHOD = (
+    "algorithm",
+    "steps",
+    "config",
+    "preprocess",
+    "env_args",
+    "init_from",
+    "stop_at_return",
+    "max_time",
+    "callbacks",
+)
 _OF_A_BODY = ("episodes", "every", "with", "in")
 
 
@@ -32,10 +43,15 @@ class Record:
     """The settings that make two runs different trials."""
     steps: np.ndarray
     returns: np.ndarray
+    """Or the values of the run's objective, if it has another."""
     seconds: np.ndarray
     random_return: float | None
     reference: float | None
     hardware: str | None
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.parse(self.settings.get("objective"))
 
 
 @dataclass
@@ -79,13 +95,14 @@ def _add_run(found: FoundRuns, folder: Path, source: Path) -> None:
     except InputError as error:
         if not folder.absolute().with_name(folder.absolute().name + layout.ERROR_SUFFIX).exists():
             found.notes.append(str(error))
-    except (KeyError, TypeError, AttributeError, OSError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OSError) as error:
         found.notes.append(f"{folder} is damaged ({type(error).__name__}: {error}).")
 
 
 def _read_run(folder: RunFolder, source: Path) -> list[Record]:
     settings = folder.read_record()
-    steps, returns, _ = curve = read_evaluations(folder.metrics)
+    objective = Objective.parse(settings.get("objective"))
+    steps, returns, _ = curve = read_evaluations(folder.metrics, objective.tag)
     if settings.get("eval_every") == 0:
         raise InputError(f"{folder.path} was trained without evaluations.")
     target, roster = settings.get("stop_at_return"), settings.get("roster")
@@ -95,7 +112,8 @@ def _read_run(folder: RunFolder, source: Path) -> list[Record]:
             if roster
             else steps[-1] >= settings["steps"]
         )
-        or (target is not None and returns[-1] >= target)
+        or (target is not None and objective.reaches(returns[-1], target))
+        or steps[-1] in read_evaluations(folder.metrics, "callback/stopped")[0]
         or (settings.get("max_time") and folder.policies())
     )
     if not finished:
@@ -121,7 +139,7 @@ def _read_run(folder: RunFolder, source: Path) -> list[Record]:
 
     if roster:
         return [
-            record(name, task, own, read_evaluations(folder.metrics, f"eval/return/{whose}"))
+            record(name, task, own, read_evaluations(folder.metrics, f"{objective.tag}/{whose}"))
             for name, task, whose, own in _bodies(settings)
         ]
     name = trial.get("name") or _algorithm_name(settings["algorithm"])
@@ -146,7 +164,7 @@ def _bodies(settings: Mapping[str, Any]) -> Iterator[tuple[str, str, str, dict[s
             alone["steps"] = EnvEntry.model_construct(**env).step_budget(settings["steps"])
             yield name, task_name(alone), f"{name}/{body['env']}", alone
         if len(places := {body["env"]: envs[body["env"]] for body in bodies}) > 1:
-            yield name, " + ".join(body["env"] for body in bodies), name, own | {"in": places}
+            yield name, with_objective(" + ".join(places), settings.get("objective")), name, own | {"in": places}
 
 
 def _algorithm_name(reference: str) -> str:

@@ -29,7 +29,8 @@ def compare(baseline: Sequence[Trial], trials: Sequence[Trial]) -> list[Comparis
         for after in trials
         if (before := earlier.get((after.name, after.task))) and len(after.runs) >= MIN_SEEDS
     ]
-    p_values = holm([p_value_of_drop(before.finals, after.finals) for before, after in pairs]).tolist() if pairs else []
+    drops = [p_value_of_drop(before.sign * before.finals, after.sign * after.finals) for before, after in pairs]
+    p_values = holm(drops).tolist() if pairs else []
     return [
         Comparison(
             after.name, after.task, float(before.finals.mean()), float(after.finals.mean()), p, p < FALSE_ALARM_RATE

@@ -42,8 +42,8 @@ class Scale:
     top: float
     top_is_reference: bool
 
-    def scores(self, returns: np.ndarray) -> np.ndarray | None:
-        if self.random is None or self.top <= self.random:
+    def scores(self, returns: np.ndarray, sign: int = 1) -> np.ndarray | None:
+        if self.random is None or sign * self.top <= sign * self.random:
             return None
         return (returns - self.random) / (self.top - self.random)
 
@@ -94,7 +94,7 @@ class Ranking:
 @dataclass(frozen=True)
 class Summary:
     results: Mapping[str, Sequence[Result]]
-    """By environment, highest final return first."""
+    """By environment, best final figure first."""
     scales: Mapping[str, Scale]
     rankings: Sequence[Ranking]
     names: Sequence[str]
@@ -115,9 +115,12 @@ def summarise(trials: Sequence[Trial], random_returns: Mapping[str, float | None
     table: dict[str, dict[str, Result]] = {}
     for task, members in grouped(trials, lambda trial: trial.task).items():
         references = [run.reference for trial in members for run in trial.runs if run.reference is not None]
-        top = max(references or [float(trial.finals.mean()) for trial in members])
+        best = max if members[0].sign > 0 else min
+        top = best(references or [float(trial.finals.mean()) for trial in members])
         scales[task] = Scale(random_returns.get(task), top, bool(references))
-        results[task] = sorted((_result(trial, scales[task]) for trial in members), key=lambda r: -r.final.value)
+        results[task] = sorted(
+            (_result(trial, scales[task]) for trial in members), key=lambda r: -r.trial.sign * r.final.value
+        )
         for result in results[task]:
             table.setdefault(result.trial.name, {})[task] = result
     names = sorted(table, key=lambda name: -np.mean([result.score or 0 for result in table[name].values()]))
@@ -132,12 +135,14 @@ def _result(trial: Trial, scale: Scale) -> Result:
     seconds = align([(run.steps, run.seconds) for run in trial.runs])[1].mean(axis=0)
     shown = np.unique(np.linspace(0, len(steps) - 1, _CURVE_POINTS).round().astype(int))
     mean, half = mean_band(returns[:, shown])
+    gains = [(x, trial.sign * y) for x, y in curves]
+    random = None if scale.random is None else trial.sign * scale.random
     return Result(
         trial=trial,
         final=mean_estimate(trial.finals),
-        scores=scale.scores(trial.finals),
-        fitness=fitness(curves, scale.random),
-        run_fitness=[fitness([curve], scale.random) for curve in curves],
+        scores=scale.scores(trial.finals, trial.sign),
+        fitness=fitness(gains, random),
+        run_fitness=[fitness([curve], random) for curve in gains],
         seconds=float(np.mean([run.seconds[-1] for run in trial.runs])),
         by_steps=Curve(steps[shown], mean, mean - half, mean + half),
         by_seconds=Curve(seconds[shown], mean, mean - half, mean + half),
@@ -148,7 +153,8 @@ def _pair(table: Table, first: str, second: str, among: Sequence[str] = ()) -> P
     tasks = among or [task for task in table[first] if task in table[second]]
     if not tasks:
         return None
-    ours, theirs = ([table[name][task].trial.finals for task in tasks] for name in (first, second))
+    sides = ([table[name][task].trial for task in tasks] for name in (first, second))
+    ours, theirs = ([trial.sign * trial.finals for trial in side] for side in sides)
     return Pair(first, second, len(tasks), min(map(len, ours + theirs)), probability_of_improvement(ours, theirs))
 
 

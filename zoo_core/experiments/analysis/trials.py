@@ -29,6 +29,11 @@ class Trial:
     def finals(self) -> np.ndarray:
         return np.array([run.returns[-1] for run in self.runs])
 
+    @property
+    def sign(self) -> int:
+        """-1 if its figures are costs. Times this, higher is better."""
+        return self.runs[0].objective.sign
+
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:
     groups = defaultdict(list)

@@ -73,5 +73,12 @@ def _source(run: Record, trust_code: bool) -> "Source":
     check_saved(needed, run.directory, trust_code or not RunFolder(run.directory).downloaded.exists())
     chain = tuple(link.preprocessor for link in build_chain(needed["preprocess"]))
     ids, most = tuple(run.settings.get("ids", ())), run.settings.get("max_agents")
-    request = EnvRequest(needed["env"], read_arguments(needed["env_args"]), chain, ids=ids, max_agents=most)
+    request = EnvRequest(
+        needed["env"],
+        read_arguments(needed["env_args"]),
+        chain,
+        info_keys=tuple(run.settings.get("log_info", ())),
+        ids=ids,
+        max_agents=most,
+    )
     return open_source(request, needed["env_factory"])

@@ -33,6 +33,7 @@ def trial_rows(summary: Summary) -> list[dict[str, Any]]:
             "random_return": summary.scales[result.trial.task].random,
             "score": result.score,
             **asdict(result.fitness),
+            "objective": str(result.trial.runs[0].objective),
         }
         for result in summary.all_results
     ]
@@ -106,7 +107,8 @@ def as_text(summary: Summary, baseline: Sequence[Mapping[str, Any]]) -> str:
     parts: list[Table | Text] = []
     for task, results in summary.results.items():
         title = f"{task} (random play: {number(summary.scales[task].random)})"
-        headers = ["n", "Return", "95%", "Score", "Strength", "Effic.", "Stab.", "Consist."]
+        figure = "Objective" if results[0].trial.runs[0].settings.get("objective") else "Return"
+        headers = ["n", figure, "95%", "Score", "Strength", "Effic.", "Stab.", "Consist."]
         rows = [
             [
                 *(r.trial.name, str(len(r.trial.runs)), number(r.final.value), plus_minus(r.final), ratio(r.score)),

@@ -94,6 +94,7 @@ def _fetch_run(store: Store, folder: RunFolder) -> None:
     # Logs come after the checkpoints, so as to cover them, and run.json last: with it the folder is a run.
     others = [name for name in _retried(store.sizes) if RUN_FILE.fullmatch(name) and not CHECKPOINT.fullmatch(name)]
     for name in sorted(others, key=lambda name: name == "run.json"):
+        (folder.path / name).parent.mkdir(exist_ok=True)
         _fetch(store, name, folder.path / name)
 
 

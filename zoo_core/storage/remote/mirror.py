@@ -130,7 +130,7 @@ class Mirror:
 
     def _stamps(self) -> dict[str, Stamp]:
         stamps, local = {}, self._local
-        for path in sorted([*local.glob("*"), *local.glob("checkpoints/*")]):
+        for path in sorted([*local.glob("*"), *local.glob("checkpoints/*"), *local.glob("policies/*")]):
             name = path.relative_to(local).as_posix()
             if name != CLAIM and RUN_FILE.fullmatch(name):
                 with contextlib.suppress(FileNotFoundError):

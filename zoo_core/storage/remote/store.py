@@ -18,7 +18,7 @@ CLAIM = "upload.json"
 """Says which run a remote folder belongs to. The run's own folder has one too."""
 CHECKPOINT = re.compile(r"checkpoints/step-([0-9]{12})\.zip")
 RUN_FILE = re.compile(
-    rf"(run|upload)\.json|metrics\.jsonl|(policy|best|initial)(?:\.{NAME})?\.safetensors"
+    rf"(run|upload)\.json|metrics\.jsonl|(policy|best|initial|policies/{NAME})(?:\.{NAME})?\.safetensors"
     rf"|events\.out\.tfevents\.[0-9]+\.zoo|{CHECKPOINT.pattern}"
 )
 """The only names that ever travel, so a listing cannot choose where a download writes."""
@@ -57,10 +57,11 @@ class Store:
         return reason
 
     def sizes(self) -> dict[str, int]:
-        """The size of each entry of the folder and of its `checkpoints`, by relative name."""
+        """The size of each entry of the folder and of its `checkpoints` and `policies`, by relative name."""
         sizes = self._list("")
-        if sizes.pop("checkpoints", None) is not None:
-            sizes |= {f"checkpoints/{name}": size for name, size in self._list("checkpoints").items()}
+        for folder in ("checkpoints", "policies"):
+            if sizes.pop(folder, None) is not None:
+                sizes |= {f"{folder}/{name}": size for name, size in self._list(folder).items()}
         return {name: size for name, size in sizes.items() if not name.endswith(PARTIAL_SUFFIX)}
 
     def read(self, name: str) -> bytes:

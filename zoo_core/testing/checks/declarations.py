@@ -26,7 +26,13 @@ print("", *sys.modules, sep="\\n")
 sys.exit(broken[0].error if broken else 0)
 """
 _LOAD_SECONDS = 120
-_BASES = {"preprocessor": "Preprocessor", "env factory": "EnvFactory", "executor": "Executor", "observer": "Observer"}
+_BASES = {
+    "preprocessor": "Preprocessor",
+    "env factory": "EnvFactory",
+    "executor": "Executor",
+    "observer": "Observer",
+    "callback": "Callback",
+}
 
 
 def manifest(kind: str, name: str) -> None:

@@ -24,7 +24,7 @@ class MetricAverages(Stateful):
 
     def add(self, report: Report, agent: str = "") -> None:
         for tag, value in report.metrics.items():
-            self._add(tag if "/" in tag else f"train/{tag}", agent, float(value))
+            self.add_value(tag if "/" in tag else f"train/{tag}", agent, float(value))
         if report.episodes:
             self.add_episodes(report.episodes, "episode", "info", agent)
             self.recent += [float(episode.score) for episode in report.episodes]
@@ -32,10 +32,10 @@ class MetricAverages(Stateful):
 
     def add_episodes(self, episodes: Iterable[Episode], group: str, info_group: str, whose: str = "") -> None:
         for episode in episodes:
-            self._add(f"{group}/return", whose, float(episode.score))
-            self._add(f"{group}/length", whose, float(episode.length))
+            self.add_value(f"{group}/return", whose, float(episode.score))
+            self.add_value(f"{group}/length", whose, float(episode.length))
             for key, value in episode.info.items():
-                self._add(f"{info_group}/{key}", whose, value)
+                self.add_value(f"{info_group}/{key}", whose, value)
 
     def take(self) -> dict[str, float]:
         means = {tag: total / count for tag, (total, count) in self.sums.items()}
@@ -46,7 +46,7 @@ class MetricAverages(Stateful):
     def recent_return(self) -> float | None:
         return sum(self.recent) / len(self.recent) if self.recent else None
 
-    def _add(self, tag: str, whose: str, value: float) -> None:
+    def add_value(self, tag: str, whose: str, value: float) -> None:
         if math.isfinite(value):  # JSON has no NaN
             entry = self.sums.setdefault(f"{tag}/{whose}" if whose else tag, [0.0, 0])
             entry[0] += value

@@ -7,7 +7,7 @@ from typing import Literal
 from zoo_core.display import html_table
 from zoo_core.training.signals import Interrupted
 
-Ending = Literal["steps", "return", "time", "signal"]
+Ending = Literal["steps", "return", "callback", "time", "signal"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,11 @@ class RunResult:
     best_return: float | None
     ended_by: Ending | None
     """None while the run is going on."""
+    eval_objective: float | None = None
+    """The `objective` in the latest evaluation. By default it is the return."""
+    best_objective: float | None = None
+    stop_reason: str | None = None
+    """What a callback gave as its reason to stop the run."""
 
     def __fspath__(self) -> str:
         """It stands for its folder wherever a run is taken."""

@@ -1,10 +1,12 @@
 """The TensorBoard observer."""
 
+import io
 import json
 import time
 from collections.abc import Mapping
 from typing import Any
 
+import PIL.Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
@@ -37,6 +39,11 @@ class TensorBoard(Observer):
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
         self._write(step=step, summary=Summary(value=values))
+
+    def record_image(self, step: int, tag: str, png: bytes) -> None:
+        width, height = PIL.Image.open(io.BytesIO(png)).size
+        image = Summary.Image(width=width, height=height, encoded_image_string=png)
+        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def close(self) -> None:
         self._writer.close()

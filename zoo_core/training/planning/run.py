@@ -9,6 +9,7 @@ import torch
 from zoo_core.api import InputError
 from zoo_core.registry import references
 from zoo_core.settings.examining import Examiner
+from zoo_core.settings.objective import Objective
 from zoo_core.settings.plan import RunPlan
 from zoo_core.settings.run import RunSettings
 from zoo_core.storage.folder import RunFolder
@@ -26,7 +27,7 @@ _LEAST_EVAL_INTERVAL = 2_000
 def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
     """A run that has `begun` already has its networks, and its own copies of the frozen policies."""
     _check_device(settings.device)
-    settings = roster.completed(settings)
+    settings = _measuring_objective(roster.completed(settings))
     learning = roster.learning_bodies(settings)
     for name, bodies in learning.items():
         for env, own in bodies.items():
@@ -52,6 +53,13 @@ def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
             own_plans[env] = dataclasses.replace(body, settings=body.settings.replace(**shared, **placements[name]))
     title = "-".join(agents) or f"{plans[0].algorithm.spec.name}-{references.short_name(settings.env)}"
     return RunPlan(settings, agents, frozen, total, title)
+
+
+def _measuring_objective(settings: RunSettings) -> RunSettings:
+    if settings.objective and settings.eval_every == 0:
+        raise InputError("--objective is measured in evaluations. Remove it, or remove --eval-every 0.")
+    key = Objective.parse(settings.objective).info_key
+    return settings.replace(log_info=(*settings.log_info, key)) if key and key not in settings.log_info else settings
 
 
 def _check_device(device: str) -> None:

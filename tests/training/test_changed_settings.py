@@ -1,0 +1,97 @@
+"""A setting that a resume changes takes effect, or the resume says why it cannot."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import leagues
+import zoo_core
+from tiny_runs import TINY, lines_of, outcome, tiny_run
+from zoo_core.api import InputError
+from zoo_core.cli.app import app
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+
+def zoo(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_the_flag_does_what_python_does(tmp_path):
+    shutil.copytree(tiny_run(tmp_path / "flag").run_dir, tmp_path / "python")
+    flags = ["--set", "learning_rate=0.5", "--set", "learning_rate_schedule=0:1"]
+    assert zoo("resume", tmp_path / "flag", "--steps", 128, *flags).exit_code == 0
+    zoo_core.resume(tmp_path / "python", steps=128, config={"learning_rate": 0.5, "learning_rate_schedule": [[0, 1]]})
+    assert outcome(tmp_path / "flag") == outcome(tmp_path / "python")
+    assert lines_of(tmp_path / "flag")[-1]["train/learning_rate"] == 0.5
+
+
+def test_callbacks_and_objectives_as_flags(tmp_path):
+    flags = [f"--set={key}={value}" for key, value in TINY["pg"].items()]
+    flags += ["--no-accel", "--steps", 96, "--eval-every", 16, "--eval-episodes", 1, "--objective", "min:length"]
+    stopping = "early-stopping(patience=1, min_gain=1000)"
+    result = zoo("train", "pg", "CartPole-v1", "--out", tmp_path, *flags, "--callback", stopping)
+    assert "Stopped by a callback: 32 steps" in result.output
+    assert "Reason: no gain in 1 evaluation\n" in result.output
+    assert "Finished: 96 steps" in zoo("resume", tmp_path, "--callback", "save-policy(every=64)").output
+    assert [path.name for path in (tmp_path / "policies").iterdir()] == ["step-000000000064.safetensors"]
+
+
+def test_a_league_takes_changes_for_all_agents_or_for_one(tmp_path):
+    agents, config = [leagues.agent("pg"), leagues.agent("a2c")], {"learning_rate_schedule": "constant"}
+    zoo_core.train(
+        agents=agents, env="CartPole-v1", steps=32, config=config, out=tmp_path, accel=False, **leagues.QUIET
+    )
+    flags = ["--set", "pg.learning_rate=0.25", "--set", "learning_rate=0.5", "--set", "clip=0.1"]
+    assert zoo("resume", tmp_path, "--steps", 64, *flags).exit_code == 0
+    last = {tag: value for line in lines_of(tmp_path) for tag, value in line.items()}
+    assert (last["train/learning_rate/pg"], last["train/learning_rate/a2c"]) == (0.25, 0.5)
+    with pytest.raises(InputError, match=r"shaped by the old a2c\.num_envs"):
+        zoo_core.resume(tmp_path, steps=96, config={"a2c.num_envs": 3})
+
+
+def test_a_released_league_takes_a_setting_that_is_newer_than_it(tmp_path):
+    folder = shutil.copytree(FIXTURES / "league", tmp_path / "league")
+    steps = 2 * json.loads((folder / "run.json").read_text())["steps"]
+    zoo_core.resume(folder, steps=steps, config={"entropy_coefficient_schedule": "0:2"}, accel=False)
+    assert [line[tag] for line in lines_of(folder) if (tag := "train/entropy_coefficient/a2c") in line][-1] == 0.002
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "before", "change", "tag", "value"),
+    [
+        ("sac", {"learn_temperature": False}, {"temperature": 0.25}, "temperature", 0.25),
+        (
+            "pg",
+            {"kl_coefficient": 0},
+            {"kl_coefficient": 8, "kl_target": 1000},
+            "kl_coefficient",
+            pytest.approx(6, abs=2),
+        ),
+    ],
+)
+def test_a_setting_that_saved_state_began_from_sets_it_again(algorithm, before, change, tag, value, tmp_path):
+    tiny_run(tmp_path, algorithm, config=TINY[algorithm] | before)
+    zoo_core.resume(tmp_path, steps=112, config=change)
+    assert lines_of(tmp_path)[-1][f"train/{tag}"] == value
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "before", "change", "message"),
+    [
+        ("pg", {}, {"initial_log_std": 0}, "initial_log_std only sets a weight's first value"),
+        ("pg", {}, {"hidden": [5]}, "shaped by the old hidden"),
+        ("dqn", {}, {"num_envs": 3}, "shaped by the old num_envs"),
+        ("es", {"strategy": "snes"}, {"sigma": 0.5}, "adapts its sigma"),
+        ("pg", {}, {"learning_rat": 1}, "learning_rate"),
+    ],
+)
+def test_a_change_that_cannot_take_effect_says_why(algorithm, before, change, message, tmp_path):
+    tiny_run(tmp_path, algorithm, config=TINY[algorithm] | before)
+    record = (tmp_path / "run.json").read_bytes()
+    with pytest.raises(InputError, match=message):
+        zoo_core.resume(tmp_path, steps=100_000, config=change)
+    assert (tmp_path / "run.json").read_bytes() == record
