@@ -64,7 +64,8 @@ class CompiledEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """`options` give other values to parameters, for this episode."""
         super().reset(seed=seed)
-        self._memory["_generator"] = generator_address(self.np_random)
+        if not self._started:
+            self._memory["_generator"] = generator_address(self.np_random)
         if options or self._before_options:
             self._take_options(options or {})
         self._run(self._entries.reset)
@@ -107,7 +108,7 @@ class CompiledEnv(gymnasium.Env):
             return
         super().__setattr__(name, value)
         if name == "_np_random" and memory is not None:  # Machine code must never be left with a freed generator.
-            memory["_generator"] = generator_address(self.np_random)
+            memory.views["_generator"][()] = generator_address(self.np_random)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._declared[0], *self._declared[1]]
