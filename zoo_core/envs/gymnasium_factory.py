@@ -39,6 +39,8 @@ class GymnasiumFactory(EnvFactory):
                 return _require_gymnasium(maker(**args))
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", message=".*out of date")  # once for every copy is noise
+                # A worker is handed an id's registration before the id's own package registers it.
+                warnings.filterwarnings("ignore", message=".*Overriding environment")
                 return gymnasium.make(maker, **{"disable_env_checker": True, **args})
         except ZooError:
             raise

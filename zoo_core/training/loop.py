@@ -258,7 +258,9 @@ class Run(contextlib.ExitStack):
                 f"{evaluation.capped} evaluation episodes were stopped at {self.settings.eval_max_steps:,} steps. "
                 "Raise --eval-max-steps, or end episodes with --preprocess time-limit."
             )
-        stuck = stuck_note(self.plan, evaluation.mean_return, progress.tally.recent, progress.ended_by is not None)
+        stuck = stuck_note(
+            self.plan, evaluation.mean_return, progress.tally.recent, progress.steps, progress.ended_by is not None
+        )
         if stuck and self._is_new("eval/stuck"):
             _log.warning(stuck)
         progress.tally.not_finite |= averages.not_finite

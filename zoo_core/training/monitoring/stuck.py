@@ -8,11 +8,12 @@ from zoo_core.settings.plan import RunPlan
 _LEAST_EPISODES = 10
 
 
-def stuck_note(plan: RunPlan, evaluated: float, trained: Sequence[float], final: bool) -> str | None:
-    """`trained` has the latest training returns. While a policy is still changing, only a wider gap counts."""
+def stuck_note(plan: RunPlan, evaluated: float, trained: Sequence[float], steps: int, final: bool) -> str | None:
+    """`trained` has the latest training returns. A gap is usual early on, and until the end only a wide one counts."""
     settings = plan.settings
     unlike = settings.roster or settings.eval_env_args or plan.first_body.source.plays_itself
-    if settings.eval_stochastic or unlike or len(trained) < _LEAST_EPISODES:
+    early = not final and 2 * steps < plan.nominal_steps
+    if settings.eval_stochastic or unlike or early or len(trained) < _LEAST_EPISODES:
         return None
     mean = statistics.fmean(trained)
     if mean - evaluated <= max((1 if final else 3) * statistics.pstdev(trained), abs(mean) / 4):
