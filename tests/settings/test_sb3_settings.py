@@ -77,6 +77,8 @@ def test_an_sb3_name_is_answered_with_ours(algorithm, name, answer):
 def test_an_sb3_name_among_the_runs_settings_is_sent_to_config():
     with pytest.raises(InputError, match=r"'entropy_coefficient'.*`config`"):
         zoo_core.train("ppo", "CartPole-v1", ent_coef=0.1)
+    with pytest.raises(InputError, match=r"^Unknown ppo setting 'ent_coef'"):
+        zoo_core.train("ppo", "CartPole-v1", config={"ent_coef": 0.1})
 
 
 def test_a_slip_that_has_nothing_to_do_with_sb3_keeps_its_own_hint(tmp_path):

@@ -48,7 +48,7 @@ NAMES: Mapping[str, Mapping[str, str]] = {
         "temperature": "it is only the first value, as with auto_0.1, unless learn_temperature=false",
     },
     "vf_coef": {"value_coefficient": "returns are normalised unless normalize_returns=false, so the loss is smaller"},
-    "target_kl": {"max_kl": "SB3 stops at 1.5 times `target_kl`, so multiply by 1.5"},
+    "target_kl": {"max_kl": "it is the KL at which learning stops, so give 1.5 times `target_kl`"},
     "normalize_advantage": {"normalize_advantages": "it is over the whole rollout, not over each minibatch"},
     "train_freq": {"train_every": "it counts steps of each copy, never episodes"},
     "gradient_steps": {"updates_per_train": "for -1, give train_every times num_envs"},

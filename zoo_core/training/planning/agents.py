@@ -31,7 +31,7 @@ def plan_agent(
     for env, settings in bodies.items():
         with in_body(name, env):
             examined[env] = _examine(settings, examiners[env], several, fresh)
-    with blaming(name):
+    with blaming(name) if name else contextlib.nullcontext():
         examined = _read_alike(bodies, examined)
         pads = common_shape({env: found.source for env, found in examined.items()})
     plans = {}
