@@ -58,6 +58,7 @@ def agree(alone, shared, steps):
 def test_masked_recurrent_rollouts_equal_those_of_one_process(pair):
     alone, shared = pair(source_of(Walk), workers=3, recurrent=True)
     assert [agree(alone, shared, steps) for steps in (20, 20, 2, 30, 30)] == [True, True, False, True, True]
+    assert shared._actor._bound.reached == 30
     assert_equal(shared.env._numbers.current, [copy.episode for copy in alone.env._copies])
 
 

@@ -37,7 +37,7 @@ class Actor:
         self._rows, self._all_rows = slice(None), env.rows
         self._steps = -1
         self._steps_before = 0
-        self._filling: BoundSteps | int = 0
+        self._filling: BoundSteps | SharedSteps | int = 0
         self._noise: np.ndarray | None = None
         self.move_to(env)
 

@@ -77,6 +77,11 @@ class SharedSteps:
         self._key, self._loaded = next(_keys), set[int]()
         self._own = self._bind(env.own, env.own_rows)
 
+    @property
+    def reached(self) -> int:
+        """By the driver's own share, since the workers report only at the end."""
+        return self._own.reached
+
     def run(self, start: int, stop: int, episodes: list[Episode], until_idle: bool = False) -> int:
         if start == stop:
             return start
