@@ -1,5 +1,6 @@
 """A recorded update as machine code that runs it many times."""
 
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,6 +69,7 @@ class Loop:
         self._control = np.zeros(4, np.int64)
         self._controls = self._control.data
         self._explanations: list[Any] = [None]
+        self._columns: list[Callable[[], Any]] = [lambda: None] * len(arguments.gathers)
         # The addresses of each column and of its row numbers come first, and are set for each burst.
         self._pointees: list[Any] = [0] * (2 * len(arguments.gathers))
         code = native.load(self._text(slots), host())
@@ -85,8 +87,14 @@ class Loop:
 
     def gather_from(self, minibatches: Minibatches, group: list[np.ndarray], first: int) -> None:
         self._controls[_FIRST] = first
-        for slot, (n, *_) in enumerate(self._arguments.gathers):
-            self._table[2 * slot : 2 * slot + 2] = minibatches.columns[n].ctypes.data, group[n].ctypes.data
+        previous = None
+        for slot, gather in enumerate(self._arguments.gathers):
+            # Asking for an address is slow. Columns last for several epochs, and most of them share their rows.
+            if (column := minibatches.columns[gather[0]]) is not self._columns[slot]():
+                self._columns[slot], self._table[2 * slot] = weakref.ref(column), column.ctypes.data
+            if (rows := group[gather[0]]) is not previous:
+                previous, address = rows, rows.ctypes.data
+            self._table[2 * slot + 1] = address
 
     def run(self, turns: int, args: tuple[Any, ...]) -> list[Any]:
         """The result of each turn. There are fewer than `turns` if the update stopped the burst."""
