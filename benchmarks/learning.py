@@ -17,6 +17,8 @@ from saved_results import load_results, save_result
 
 SUITES = Path(__file__).with_name("learning_suites")
 HIDDEN = "zoo/HiddenVelocityCartPole-v1"
+BITS, MAZE, MINATAR = "zoo/BitFlipping-v0", "PointMaze_UMaze-v3", "MinAtar/Breakout-v1"
+DISTRIBUTIONAL = {"CartPole-v1": (495, 100_000), "LunarLander-v3": (230, 300_000), MINATAR: (9, 1_000_000)}
 POLICY_GRADIENT = {
     "CartPole-v1": (495, 100_000),
     "Acrobot-v1": (-85, 1_000_000),
@@ -42,15 +44,20 @@ TARGETS: dict[str, dict[str, tuple[float, int]]] = {
     },
     "ppo-lstm": MEMORY,
     "ppo-gru": MEMORY,
-    "a2c": ACTOR_CRITIC,
+    "a2c": {**ACTOR_CRITIC, "LunarLander-v3": (200, 1_000_000)},
     "a3c": ACTOR_CRITIC,
     "dqn": {
         "CartPole-v1": (495, 50_000),
         "Acrobot-v1": (-85, 100_000),
         "MountainCar-v0": (-115, 120_000),
         "LunarLander-v3": (200, 300_000),
-        "MinAtar/Breakout-v1": (9, 1_000_000),
+        MINATAR: (9, 1_000_000),
+        BITS: (90, 50_000),
     },
+    "dqn-without-her": {BITS: (0, 50_000)},
+    "qr-dqn": DISTRIBUTIONAL,
+    "rainbow": DISTRIBUTIONAL,
+    "pqn": {"CartPole-v1": (495, 500_000), MINATAR: (9, 5_000_000)},
     "es": {
         "CartPole-v1": (495, 500_000),
         "Acrobot-v1": (-95, 2_000_000),
@@ -58,7 +65,7 @@ TARGETS: dict[str, dict[str, tuple[float, int]]] = {
         "LunarLander-v3": (200, 5_000_000),
         "Swimmer-v5": (300, 3_000_000),
     },
-    "sac": {**SOFT, "MountainCarContinuous-v0": (90, 50_000), "CartPole-v1": (495, 100_000)},
+    "sac": {**SOFT, "MountainCarContinuous-v0": (90, 50_000), "CartPole-v1": (495, 100_000), MAZE: (80, 50_000)},
     "tqc": SOFT,
     "td3": {**SOFT, "LunarLanderContinuous-v3": (200, 300_000)},
     "ddpg": {"Pendulum-v1": SOFT["Pendulum-v1"]},
@@ -67,7 +74,10 @@ TARGETS: dict[str, dict[str, tuple[float, int]]] = {
 
 
 def score(trial: Path) -> None:
-    """On episodes that had no part in choosing the best policy: 20, or 200 where they are a few steps of luck."""
+    """On episodes that had no part in choosing the best policy: 20, or 200 where they are a few steps of luck.
+
+    The score of a task with goals is the percentage of 100 episodes that reach theirs.
+    """
     import zoo_core
     from zoo_core.experiments.analysis.records import read_evaluations
 
@@ -75,9 +85,14 @@ def score(trial: Path) -> None:
     for run in sorted(trial.glob("seed-*/run.json")):
         settings = json.loads(run.read_text())
         episodes = 200 if settings["env"].startswith(("FrozenLake", "Blackjack")) else 20
+        has_goals = settings["env"] in (BITS, MAZE)
         for key, name in (("best", "best.safetensors"), ("final", "policy.safetensors")):
-            evaluation = zoo_core.evaluate(run.with_name(name), episodes=episodes, seed=settings["seed"])
-            found[key].append(round(evaluation.mean_return, 3))
+            evaluation = zoo_core.evaluate(
+                run.with_name(name), episodes=100 if has_goals else episodes, seed=settings["seed"]
+            )
+            found[key].append(
+                sum(each > 0 for each in evaluation.returns) if has_goals else round(evaluation.mean_return, 3)
+            )
         found["steps"].append(int(read_evaluations(run.with_name("metrics.jsonl"))[0][-1]))
     found |= {"budget": settings["steps"], "random": round(about["random_return"], 2)}
     print(about["name"], about["task"], found, flush=True)
@@ -89,17 +104,21 @@ def print_targets(results: dict) -> None:
     print("|---|---|---|---|---|---|---|---|")
     for algorithm, cells in TARGETS.items():
         for env, (target, budget) in cells.items():
+            if env == MINATAR and algorithm != "dqn" and (baseline := results.get(f"dqn {env}")):
+                target = max(target, median(baseline["best"]))
             shown = ["not run", "", "", "", ""]
             if found := results.get(f"{algorithm} {env}"):
                 met = median(found["best"]) >= target and found["budget"] <= budget
-                digits = 0 if abs(target) >= 20 else 2
+                digits = 2 if 0 < abs(target) < 20 else 0
                 shown = [
                     f"{median(found['steps']) / 1000:,.0f}k",
                     f"**{median(found['best']):,.{digits}f}**" + ("" if met else " (miss)"),
                     f"{median(found['final']):,.{digits}f}",
                     *(", ".join(f"{value:.{digits}f}" for value in found[key]) for key in ("best", "final")),
                 ]
-            print("|", " | ".join([algorithm, env, f"{target:,} at {budget // 1000:,}k", *shown]), "|")
+            print(
+                "|", " | ".join([algorithm, env, f"{target:,} at {budget // 1000:,}k" if target else "", *shown]), "|"
+            )
 
 
 def print_defaults(results: dict) -> None:

@@ -95,6 +95,15 @@ def dqn(width: int, batch: int, every: int, updates: int, warm_up: int, target: 
     return Row("dqn", "CartPole-v1", warm_up, target, work, ours, "DQN", peer)
 
 
+def qr_dqn(target: float) -> Row:
+    """With sb3-contrib's default of 200 quantiles. Its loss has 200 x 200 terms for each sample."""
+    plain = dqn(64, 32, 4, 1, 1024, target)
+    work = (1 + 32 / 4 * 4) * dense(4, 64, 64, 2 * 200) + 32 / 4 * 2 * 200**2
+    return replace(
+        plain, algorithm="qr-dqn", peer_class="QRDQN", multiplications=work, ours=plain.ours | {"quantiles": 200}
+    )
+
+
 def dqn_minatar(target: float) -> Row:
     plain, convolution = dqn(128, 32, 4, 1, 1024, target), 8 * 8 * 16 * 4 * 3 * 3
     forward = convolution + dense(8 * 8 * 16, 128, 3)
@@ -182,6 +191,7 @@ ROWS = {
     "dqn-per": dqn(64, 32, 4, 1, 2048, 20, extensions=True),
     "dqn-wide": dqn(256, 64, 256, 128, 1024, 5),
     "dqn-minatar": dqn_minatar(5),
+    "qr-dqn": qr_dqn(15),
     "sac-small": sac(64, 100, 600, 22),
     "sac": sac(256, 256, 400, 2.5),
     "td3": td3(15),

@@ -145,6 +145,14 @@ def test_a_plugin_that_is_not_editable_needs_no_source_folder(venv, tmp_path):
     assert "kept" not in venv.listed()["algorithms"]
 
 
+def test_the_curiosity_example_installs_and_passes_its_checks(venv, tmp_path):
+    venv.run("pip", "install", shutil.copytree(ROOT / "examples" / "curiosity", tmp_path / "curiosity"))
+    try:
+        assert "passed" in venv.run("zoo", "check", "curious-ppo", cwd=tmp_path)
+    finally:
+        venv.run("pip", "uninstall", "-y", "zoo-curiosity")
+
+
 def test_an_install_from_a_git_url_trains_every_built_in(venv, repository, tmp_path):
     venv.run("pip", "uninstall", "-y", "zoo-core")
     assert not (venv.bin / "zoo").exists()

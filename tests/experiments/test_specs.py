@@ -94,11 +94,18 @@ def test_folder_names_are_safe_and_distinct():
 
 
 def test_the_shipped_suites_are_valid_and_take_every_algorithm():
-    assert list(list_suites()) == ["atari", "box2d", "classic", "memory", "mujoco", "smoke"]
+    assert list(list_suites()) == ["atari", "box2d", "classic", "goal", "memory", "minatar", "mujoco", "smoke"]
     for name in list_suites():
         assert {"ppo", "dqn"} <= {entry.settings["algorithm"] for entry in load_suite(name, (), {}).algorithms}
     with pytest.raises(InputError, match="Did you mean 'smoke'"):
         load_suite("smok", (), {})
+
+
+def test_a_suite_with_her_skips_algorithms_that_have_no_replay():
+    spec = {"algorithms": ["ppo", "dqn"], "env": "zoo/BitFlipping-v0", "config": {"her": True}, "eval_every": 0}
+    trials, skipped = Planner(load_spec(spec, {"skip_unfit": True})).plan_all()
+    assert [trial.name for trial in trials] == ["dqn"]
+    assert [(skip.algorithm, "has no replay" in skip.reason) for skip in skipped] == [("ppo", True)]
 
 
 def test_reading_specs_and_reporting_import_no_torch():

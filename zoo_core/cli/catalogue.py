@@ -62,12 +62,22 @@ def _rows(kind: str) -> list[dict[str, str]]:
 
 
 def describe(
-    name: Annotated[str, typer.Argument(metavar="ALGO", help="An algorithm, or a preprocessor.")],
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="ALGO", help="An algorithm, or a preprocessor. With none, compare the algorithms."),
+    ] = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Show an algorithm's settings, spaces and presets, or a preprocessor's parameters."""
     with command(as_json, debug) as output:
+        if name is None:
+            from zoo_core.cli.comparison import compare_algorithms
+
+            compared = compare_algorithms()
+            output.data = {"algorithms": compared}
+            output.text = table([title.upper() for title in compared[0]], [list(row.values()) for row in compared])
+            return
         if installed().providers("preprocessor", name) and not installed().providers("algorithm", name):
             spec, facts = installed().find("preprocessor", name).spec, {}
             settings = describe_settings(references.load(spec.target))

@@ -92,6 +92,11 @@ class Planner:
         algorithm = Algorithm.find(settings.algorithm).spec
         if settings.config.get("recurrent") is True and not algorithm.supports.recurrence:
             raise MisfitError(f"{algorithm.name} has no recurrent policy. Choose an algorithm that has.")
+        if (
+            settings.config.get("her") is True
+            and "her" not in Algorithm.find(settings.algorithm).config_class.model_fields
+        ):
+            raise MisfitError(f"{algorithm.name} has no replay, which her=true needs. Choose an algorithm that has.")
         plan = _checked_plan(settings)
         resolved, source = plan.settings.to_data(), plan.first_body.source
         random_return = self._random_play.of(task, resolved, lambda: source) if resolved["eval_every"] else None
