@@ -1,6 +1,6 @@
 """The settings that algorithms with a replay buffer share."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -37,7 +37,7 @@ class ReplayConfig(Config):
 class OffPolicyConfig(ReplayConfig, NetworkConfig):
     """A base for the config of an algorithm that alternates between acting and learning from replay."""
 
-    network_fields = ("normalize_observations",)
+    network_fields: ClassVar[tuple[str, ...]] = ("normalize_observations",)
 
     num_envs: int = Field(1, ge=1, description="Environment copies that step together.")
     learning_starts: int = Field(1000, ge=1, description="Transitions gathered before the first update.")

@@ -220,11 +220,11 @@ def _split_widths(widths: Any) -> tuple[list[Any], list[Any]]:
     shared: Any = [] if isinstance(widths, dict) else widths
     own = widths if isinstance(widths, dict) else {}
     if isinstance(shared, list) and shared and isinstance(shared[-1], dict):
-        *shared, own = shared
-    parts = [shared, *own.values()]
+        shared, own = shared[:-1], shared[-1]
+    parts: list[Any] = [shared, *own.values()]
     if not all(isinstance(part, list) for part in parts) or set(own) - {"pi", "vf", "qf"}:
         raise InputError(f"net_arch is {widths!r}. Write it as [64, 64] or dict(pi=[64], vf=[64]).")
-    return [*shared, *own.get("pi", [])], [*shared, *own.get("vf", own.get("qf", []))]
+    return shared + own.get("pi", []), shared + own.get("vf", own.get("qf", []))
 
 
 def _number(name: str, value: Any) -> float:
