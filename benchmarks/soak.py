@@ -7,6 +7,7 @@ so `--cases` runs the soak in pieces. A seed fixes the faults and their steps; t
 import argparse
 import collections
 import contextlib
+import gc
 import json
 import os
 import random
@@ -153,6 +154,7 @@ def soak(name: str, seed: int, scratch: Path, store: Any) -> dict[str, int]:
     """Runs are added until every fault of the case has landed, since one can come after its run has ended."""
     case, rng, counts = CASES[name], random.Random(f"{seed} {name}"), collections.Counter[str]()
     unbroken = outcome(zoo_core.train(**case.settings, out=scratch / name).run_dir)
+    gc.freeze()  # or each life would copy all of this process's memory
     shared_memory = set(os.listdir("/dev/shm"))
     while missing := list((collections.Counter(case.faults) - counts).elements()):
         counts["runs"] += 1

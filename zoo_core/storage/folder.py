@@ -120,7 +120,7 @@ class RunFolder:
         lock = self._lock
         folder = RunFolder(lock.anchor if lock else self.path)
         try:
-            intact = lock is None or lock.location() is not None
+            intact = lock is None or lock.is_anchored()
             if intact and self._has_record:
                 intact = json.loads(folder.record.read_bytes()).get("id") == self.identity
         except (FileNotFoundError, NotADirectoryError, ValueError, AttributeError):

@@ -28,6 +28,9 @@ class FolderLock:
             self._descriptor = os.open(path, os.O_RDONLY)
             self.anchor = Path(f"/proc/self/fd/{self._descriptor}")
 
+    def is_anchored(self) -> bool:
+        return os.path.samestat(self.anchor.stat(), self._status)
+
     def location(self) -> Path | None:
         """Where the folder is now, if that can be told."""
         for path in (self._path, self.anchor.resolve()):
