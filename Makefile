@@ -1,11 +1,13 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TEST_EXTRAS := atari,box2d,mujoco,minigrid,minatar,popgym,robotics,envpool,multiagent,ray,s3,search,report,video,plot,mlflow,wandb,dev
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint format speed speed-compiled start-up
+.PHONY: demo test test-slow test-versions test-lowest test-newest lint format speed speed-compiled start-up
 
 demo: $(VENV)/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S)-$$$$ && \
@@ -16,6 +18,21 @@ test: lint
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
+
+# Each end of the ranges in pyproject.toml has an environment of its own. TESTS narrows what is run.
+test-versions: test-lowest test-newest
+test-lowest: CHOICE := --resolution lowest-direct
+test-lowest: INTERPRETER := $(OLDEST_PYTHON)
+test-newest: CHOICE := --upgrade
+test-newest: INTERPRETER := $(NEWEST_PYTHON)
+test-lowest test-newest: test-%: $(VENV)/uv/bin/uv
+	$< venv --quiet --allow-existing --python $(INTERPRETER) $(VENV)/$*
+	$< pip install --quiet --python $(VENV)/$* $(CHOICE) --editable ".[$(TEST_EXTRAS)]"
+	$(VENV)/$*/bin/python -m pytest -m "not slow" $(TESTS)
+
+$(VENV)/uv/bin/uv:
+	$(PYTHON) -m venv $(VENV)/uv
+	$(VENV)/uv/bin/python -m pip install --quiet uv
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
