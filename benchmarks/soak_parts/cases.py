@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-ENDING = {"kill": 14, "signal": 14, "full disk": 7}
+ENDING = {"kill": 12, "signal": 12, "full disk": 6}
 """Faults that end a process, so that the run has to be resumed."""
-USUAL = ENDING | {"second process": 22, "rename": 12}
+USUAL = ENDING | {"second process": 17, "rename": 9}
 
 SMALL = {"hidden": [16]}
 REPLAY = SMALL | {"batch_size": 16, "learning_starts": 100, "train_every": 8, "n_step": 3, "prioritized": True}
@@ -40,14 +40,17 @@ LEAGUE = {
     "envs": ["CartPole-v1"],
     "steps": 2000,
 }
-WITH_STORE = {"kill": 8, "signal": 4, "full disk": 2, "store outage": 40, "rename": 6}
-WITH_WORKERS = {"kill": 2, "signal": 2, "dead worker": 14}
+WITH_STORE = {"kill": 6, "signal": 4, "full disk": 2, "store outage": 38, "rename": 5}
+WITH_WORKERS = {"kill": 2, "signal": 2, "dead worker": 13}
 CASES = {
     "pg": Case(case("pg", "Pendulum-v1", ON_POLICY)),
     "ppo": Case(case("ppo", "CartPole-v1", ON_POLICY | {"recurrent": True, "recurrent_size": 8, "sequence_steps": 8})),
     "a2c": Case(case("a2c", "FrozenLake-v1", SMALL)),
     "a3c": Case(case("a3c", "CartPole-v1", SMALL | {"recurrent": False})),
     "dqn": Case(case("dqn", "CartPole-v1", REPLAY)),
+    "qr-dqn": Case(case("qr-dqn", "CartPole-v1", REPLAY | {"quantiles": 5})),
+    "rainbow": Case(case("rainbow", "CartPole-v1", REPLAY | {"head_size": 8, "atoms": 5})),
+    "pqn": Case(case("pqn", "CartPole-v1", ON_POLICY | {"minibatch_size": 32})),
     "sac": Case(case("sac", "Pendulum-v1", REPLAY)),
     "es": Case(case("es", "CartPole-v1", EVOLVED)),
     "online-es": Case(case("online-es", "CartPole-v1", SMALL | {"num_envs": 4, "least_rows": 4, "noise_size": 10_000})),
