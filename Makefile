@@ -1,6 +1,6 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.11
-NEWEST_PYTHON ?= python3.14
+NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt

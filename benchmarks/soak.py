@@ -20,13 +20,15 @@ from typing import Any
 
 import psutil
 import safetensors
+import torch
 from saved_results import load_results, save_result
 from soak_parts.cases import CASES, ENDING, Case
 from soak_parts.life import Life, adopt_orphans, orphans, pause_for_work
 from soak_parts.store import s3_server
 
 import zoo_core
-from zoo_core.storage.remote import download, upload
+from zoo_core.storage.remote import store as remote_store
+from zoo_core.storage.remote import upload
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 FAULTS_A_RUN = 20
@@ -105,7 +107,7 @@ class DisturbedRun:
             assert "Another process is using" in str(detail), f"a second process {ending}: {detail}"
         elif kind == "store outage":
             with self.store.get_lock():  # on top of what is left, so that every outage meets requests
-                self.store.value += rng.randint(1, 3)
+                self.store.value += rng.choice((1, 1, 2, 6))
         life.pipe.send("go on")
         # A third of the faults are aimed at the writing of a checkpoint.
         aimed, seconds = rng.random() < 1 / 3, rng.uniform(0, 0.004)
@@ -179,9 +181,10 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     adopt_orphans()
     # Outages last for a number of requests, not of seconds.
-    upload.RETRY_SECONDS, upload.LAST_ATTEMPTS, download.RETRY_SECONDS = (0.01,), 100, (0.01,) * 5
+    upload.RETRY_SECONDS, upload.LAST_ATTEMPTS, remote_store.RETRY_SECONDS = (0.01,), 100, (0.01,) * 4
     for name in arguments.cases:
         with contextlib.ExitStack() as stack:
             scratch, began = Path(stack.enter_context(tempfile.TemporaryDirectory())), time.monotonic()

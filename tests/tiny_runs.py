@@ -90,7 +90,7 @@ def tiny_run(out, algorithm="pg", **changes):
     settings = {
         "env": "small_envs:Drift",
         "env_args": {"continuous": algorithm in ("sac", "pg")},
-        "config": TINY[algorithm],
+        "config": changes.get("config") or TINY[algorithm],
         "steps": 96,
         "workers": 1,
         "eval_every": 0,

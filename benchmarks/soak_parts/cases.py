@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-ENDING = {"kill": 12, "signal": 12, "full disk": 6}
+ENDING = {"kill": 8, "signal": 7, "full disk": 3}
 """Faults that end a process, so that the run has to be resumed."""
-USUAL = ENDING | {"second process": 17, "rename": 9}
+USUAL = ENDING | {"second process": 17, "rename": 12}
 
 SMALL = {"hidden": [16]}
 REPLAY = SMALL | {"batch_size": 16, "learning_starts": 100, "train_every": 8, "n_step": 3, "prioritized": True}
@@ -13,10 +13,10 @@ ON_POLICY = SMALL | {"num_envs": 2, "rollout_steps": 32, "epochs": 2}
 EVOLVED = SMALL | {"population": 8, "noise_size": 10_000, "max_episode_steps": 20}
 SHARED = {
     "preset": "none",
-    "steps": 4000,
+    "steps": 3000,
     "workers": 1,
     "threads": 1,
-    "eval_every": 1500,
+    "eval_every": 1100,
     "eval_episodes": 1,
     "eval_max_steps": 50,
     "checkpoint_every": 150,
@@ -38,7 +38,7 @@ def case(algorithm: str, env: str, config: dict[str, Any], **settings: Any) -> d
 LEAGUE = {
     "agents": [{"algorithm": "a2c", "config": SMALL}, {"algorithm": "dqn", "config": REPLAY}],
     "envs": ["CartPole-v1"],
-    "steps": 2000,
+    "steps": 1500,
 }
 WITH_STORE = {"kill": 6, "signal": 4, "full disk": 2, "store outage": 38, "rename": 5}
 WITH_WORKERS = {"kill": 2, "signal": 2, "dead worker": 13}
@@ -52,6 +52,9 @@ CASES = {
     "rainbow": Case(case("rainbow", "CartPole-v1", REPLAY | {"head_size": 8, "atoms": 5})),
     "pqn": Case(case("pqn", "CartPole-v1", ON_POLICY | {"minibatch_size": 32})),
     "sac": Case(case("sac", "Pendulum-v1", REPLAY)),
+    "tqc": Case(case("tqc", "Pendulum-v1", REPLAY | {"quantiles": 5})),
+    "td3": Case(case("td3", "Pendulum-v1", REPLAY | {"random_steps": 200})),
+    "ddpg": Case(case("ddpg", "Pendulum-v1", REPLAY | {"random_steps": 200})),
     "es": Case(case("es", "CartPole-v1", EVOLVED)),
     "online-es": Case(case("online-es", "CartPole-v1", SMALL | {"num_envs": 4, "least_rows": 4, "noise_size": 10_000})),
     "league": Case(SHARED | LEAGUE),

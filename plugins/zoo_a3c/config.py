@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from zoo_core.api import ActorCriticConfig, ParallelWork
+from zoo_core.api import ActorCriticConfig, MemoryUse, ParallelWork
 from zoo_core.losses import Schedule, scheduled
 from zoo_core.nets import OptimizerConfig
 
@@ -20,6 +20,10 @@ class A2CConfig(OptimizerConfig, ActorCriticConfig):
 
     def parallel_work(self) -> ParallelWork:
         return ParallelWork(self.num_envs, lockstep=True)
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        rollout = self.num_envs * self.rollout_steps
+        return MemoryUse(4 * rollout, rollout, inputs=4 * rollout, activations=5.5 * rollout, weights=10)
 
     def learning_rate_at(self, progress: float) -> float:
         return scheduled(self.learning_rate, self.learning_rate_schedule, progress)

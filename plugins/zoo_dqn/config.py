@@ -2,7 +2,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from zoo_core.api import Config, NetworkConfig, ParallelWork
+from zoo_core.api import Config, MemoryUse, NetworkConfig, ParallelWork
 from zoo_core.experience import OffPolicyConfig
 from zoo_core.losses import Schedule, linear_schedule
 from zoo_core.nets import OptimizerConfig
@@ -85,3 +85,8 @@ class PQNConfig(EpsilonConfig, OptimizerConfig, NetworkConfig):
 
     def parallel_work(self) -> ParallelWork:
         return ParallelWork(self.num_envs, lockstep=True)
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        rollout = self.num_envs * self.rollout_steps
+        batch, block = min(self.minibatch_size, rollout), min(rollout, 1024)
+        return MemoryUse(4 * rollout, rollout, inputs=3.5 * (batch + block), activations=5 * batch, weights=10)

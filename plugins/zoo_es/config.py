@@ -2,7 +2,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from zoo_core.api import NetworkConfig, ParallelWork
+from zoo_core.api import MemoryUse, NetworkConfig, ParallelWork
 from zoo_core.losses import Schedule
 from zoo_es.tasks import anchored, is_function
 
@@ -48,6 +48,10 @@ class ESConfig(EvolvedPolicyConfig):
     def parallel_work(self) -> ParallelWork:
         return ParallelWork(self.population, lockstep=False)
 
+    def memory_use(self, workers: int) -> MemoryUse:
+        copies = min(workers * self.num_envs, self.population * self.episodes)
+        return MemoryUse(4 * copies, copies, weights=1.3 * copies + 10, other_bytes=8 * self.noise_size)
+
     @field_validator("tasks")
     @classmethod
     def _anchor_tasks(cls, value: Any) -> Any:
@@ -74,3 +78,7 @@ class OnlineESConfig(EvolvedPolicyConfig):
     top_fraction: float = Field(0.25, gt=0, le=1, description="The share of those rows that moves the mean.")
     max_lifetime: int = Field(10_000, ge=1, description="A body that lives this long is judged, and gets new weights.")
     noise_size: int = Field(2**22, ge=1, description="Numbers in the noise table; at least twice the weights are made.")
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        copies = self.num_envs or 32
+        return MemoryUse(4 * copies, copies, weights=copies + 3, other_bytes=4 * self.noise_size)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from zoo_core.api import ActorCriticConfig, ParallelWork
+from zoo_core.api import ActorCriticConfig, MemoryUse, ParallelWork
 from zoo_core.experience import NoiseConfig
 from zoo_core.losses import Schedule
 from zoo_core.nets import OptimizerConfig
@@ -37,6 +37,11 @@ class PPOConfig(NoiseConfig, OptimizerConfig, ActorCriticConfig):
 
     def parallel_work(self) -> ParallelWork:
         return ParallelWork(self.num_envs, lockstep=True)
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        rollout = self.num_envs * self.rollout_steps
+        batch, block = min(self.minibatch_size, rollout), min(rollout, 1024)
+        return MemoryUse(4 * rollout, rollout, inputs=3.5 * (batch + block), activations=5 * batch, weights=10)
 
 
 class PGConfig(PPOConfig):

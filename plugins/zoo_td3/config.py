@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from zoo_core.api import ParallelWork
+from zoo_core.api import MemoryUse, ParallelWork
 from zoo_core.experience import NoiseConfig, OffPolicyConfig
 from zoo_core.losses import Schedule
 from zoo_core.nets import OptimizerConfig
@@ -32,6 +32,10 @@ class TD3Config(NoiseConfig, OptimizerConfig, OffPolicyConfig):
 
     def parallel_work(self) -> ParallelWork:
         return ParallelWork(self.num_envs, lockstep=True)
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        """Each critic has its own copy of the inputs, and a gradient goes through only some of the networks."""
+        return super().memory_use(workers)._replace(inputs=12 * self.batch_size, activations=3.7 * self.batch_size)
 
 
 class DDPGConfig(TD3Config):

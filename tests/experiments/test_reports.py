@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -142,3 +143,16 @@ def test_ticks_are_round_and_in_place():
         "-190",
         "-180",
     ]
+
+
+def test_wide_intervals_fit_their_axis_and_a_band_that_is_cut_shows_it(tmp_path, write_run):
+    for seed, (good, poor) in enumerate([(10, 1), (30, 9)]):
+        write_run("a", "good", seed, [5, 5, good, good])
+        write_run("b", "poor", seed, [5, 5, 5, poor])
+    page = report(tmp_path).files["html"].read_text()
+    margins = [float(side) for bar in re.findall(r'<u style="left:(.*?)%;right:(.*?)%', page) for side in bar]
+    assert margins
+    assert min(margins) >= 0
+    paths = set(re.findall(r'class="cut [^"]*" d="(.*?)"', page))
+    assert paths == {"M75 0H100M75 100H100", "M100 0H100M100 100H100"}
+    assert "the band goes on" in page

@@ -2,18 +2,22 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import gymnasium
 import pytest
 
-from zoo_core.api import InputError
-from zoo_core.experiments import run_experiment
+from tiny_runs import At
+from zoo_core.api import InputError, RunError
+from zoo_core.experiments import run_experiment, runner
 from zoo_core.experiments.planning import Planner
 from zoo_core.experiments.progress import Progress
-from zoo_core.experiments.spec import load_spec
+from zoo_core.experiments.spec import Parallel, load_spec
 from zoo_core.experiments.worker import Job, Worker
 from zoo_core.registry import references
+from zoo_core.storage.files import atomic_write
+from zoo_core.storage.folder import RunFolder
 from zoo_core.storage.policy_file import read_policy
 
 
@@ -200,3 +204,35 @@ def test_one_tensorboard_has_a_table_of_all_runs(tmp_path, spec):
     rows = sorted((group.hparams["rate"].number_value, group.hparams["seed"].number_value) for group in groups)
     assert rows == [(0.1, 0), (0.1, 1), (0.3, 0), (0.3, 1)]
     assert all("eval/return" in {metric.name.tag for metric in group.metric_values} for group in groups)
+
+
+def test_a_stopped_experiment_waits_for_a_checkpoint_that_is_being_written(tmp_path, spec, monkeypatch):
+    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 0.05)
+    (trial,), _ = Planner(load_spec(spec, {})).plan_all()
+    job, locked = Job(trial, 0), threading.Event()
+    (run := RunFolder(tmp_path / job.folder)).path.mkdir(parents=True)
+
+    def write_slowly():
+        with run.locked(), atomic_write(run.path / "large.zip"):
+            locked.set()
+            time.sleep(1)
+
+    def stop_while_it_writes():
+        with runner.Runner(RunFolder(tmp_path), Parallel(executor="inline"), 1, 1, "cpu") as running:
+            running._busy[0] = job
+            threading.Thread(target=write_slowly).start()
+            locked.wait()
+            signal.raise_signal(signal.SIGUSR1)
+
+    with pytest.raises(KeyboardInterrupt, match="SIGUSR1"):
+        stop_while_it_writes()
+    assert (run.path / "large.zip").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the folder cannot be followed")
+def test_a_renamed_experiment_stops_and_writes_nothing_under_its_old_name(tmp_path, spec):
+    old, new = tmp_path / "old", tmp_path / "new"
+    with pytest.raises(RunError, match="was renamed"):
+        run_experiment(spec, out=old, observers=[At({20: lambda: old.rename(new)})])
+    assert not old.exists()
+    assert len(list(new.rglob("outcome.json"))) == 1

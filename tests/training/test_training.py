@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import textwrap
 
@@ -10,8 +11,9 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import zoo_core
 from small_envs import AnySpaces, Counter, Drift
-from tiny_runs import TINY, lines_of
+from tiny_runs import TINY, lines_of, spec_of, tiny_run
 from zoo_core.api import InputError, Observer, RunError
+from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.presets import shipped_presets
@@ -265,3 +267,15 @@ def test_the_best_policy_is_that_of_the_best_evaluation_across_a_resume(tmp_path
 def test_a_saved_policy_is_evaluated_with_the_runs_evaluation_arguments(tmp_path):
     train(tmp_path, "small_envs:Counter", steps=16, env_args={"length": 4}, eval_env_args={"reward": 2})
     assert zoo_core.evaluate(tmp_path, episodes=1).returns == [8]
+
+
+def test_a_metric_that_is_not_finite_is_said_once(tmp_path, caplog):
+    class Diverging(references.load(spec_of("pg").trainer)):
+        def step(self):
+            return dataclasses.replace(super().step(), metrics={"odd": float("nan"), "fine": 1})
+
+    tiny_run(tmp_path, spec_of("pg", trainer=Diverging), config=TINY["pg"])
+    assert [message for message in caplog.messages if "NaN" in message] == [
+        "train/odd was NaN or infinite by step 16. Such values are not logged."
+    ]
+    assert [("train/odd" in line, line["train/fine"]) for line in lines_of(tmp_path)] == [(False, 1)] * 6

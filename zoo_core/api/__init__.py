@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from zoo_core.api.callbacks import Callback, RunControl
-from zoo_core.api.config import ActorCriticConfig, Config, NetworkConfig, ParallelWork
+from zoo_core.api.config import ActorCriticConfig, Config, MemoryUse, NetworkConfig, ParallelWork
 from zoo_core.api.envs import (
     LEARNING_BOUNDARY,
     EnvAccess,
@@ -64,6 +64,7 @@ __all__ = [
     "ExecutorSpec",
     "Extra",
     "InputError",
+    "MemoryUse",
     "NetworkConfig",
     "ObservationLayout",
     "Observer",

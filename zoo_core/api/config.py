@@ -33,6 +33,22 @@ class ParallelWork(NamedTuple):
     """Whether they are a collector's environment copies, which wait for each other at every step."""
 
 
+class MemoryUse(NamedTuple):
+    """What an algorithm holds at its peak, in units whose sizes the core works out. A `Replay` is counted for it."""
+
+    observations: float = 0
+    """Encoded observations, as in a rollout and in copies of it."""
+    normalized: float = 0
+    """Observations that the normaliser takes in at once."""
+    inputs: float = 0
+    """Observations as a network takes them, in floats."""
+    activations: float = 0
+    """Times the outputs of all the policy's layers for one row."""
+    weights: float = 0
+    """Copies of the policy's weights: gradients, moments, targets and snapshots."""
+    other_bytes: float = 0
+
+
 class Config(BaseModel):
     """Base of every set of settings. Values are converted by the field's type, so `1e6` is a valid integer."""
 
@@ -52,6 +68,10 @@ class Config(BaseModel):
     def extra_fields(self) -> Mapping[str, Extra]:
         """For an algorithm's config: what these settings need recorded. A policy declares them by default."""
         return {}
+
+    def memory_use(self, workers: int) -> MemoryUse | None:
+        """For an algorithm's config: what these settings take, so that a run which cannot fit is refused."""
+        return None
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], owner: str) -> Self:

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from zoo_core.api import Config, Extra, NetworkConfig
+from zoo_core.api import Config, Extra, MemoryUse, NetworkConfig
 
 
 class ReplayConfig(Config):
@@ -45,3 +45,7 @@ class OffPolicyConfig(ReplayConfig, NetworkConfig):
     updates_per_train: int = Field(1, ge=1, description="Updates in each round of learning.")
     batch_size: int = Field(256, ge=1, description="Transitions in each update.")
     normalize_observations: bool = Field(True, description="Scale real-valued vectors by their running statistics.")
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        batch = self.batch_size
+        return MemoryUse(4 * batch, 256, inputs=7.5 * batch, activations=6 * batch, weights=12)

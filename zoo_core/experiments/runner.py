@@ -74,9 +74,11 @@ class Runner(ExitStack):
             stop.touch()
         runs = [RunFolder(stop.parent / job.folder) for job in self._busy.values()]
         limit = time.monotonic() + PATIENCE_SECONDS
-        while (runs := [run for run in runs if run.is_in_use()]) and time.monotonic() < limit:
+        while runs := [run for run in runs if run.is_in_use()]:
             if any(any(run.path.rglob(f"*{PARTIAL_SUFFIX}")) for run in runs):
                 limit = time.monotonic() + PATIENCE_SECONDS
+            elif time.monotonic() > limit:
+                return
             time.sleep(0.05)
 
     def jobs(self, trial: PlannedTrial) -> list[Job]:

@@ -189,3 +189,4 @@ def test_a_copy_that_cannot_come_back_says_so(make, cap, caplog, monkeypatch):
         _, twin = restored_twin(make)
     assert twin.resets.any()
     assert "begin new episodes" in caplog.text
+    assert ("over 0 actions" in caplog.text, "did not come back" in caplog.text) == (cap == 0, cap != 0)

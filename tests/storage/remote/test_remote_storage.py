@@ -1,3 +1,4 @@
+import itertools
 import json
 import logging
 import os
@@ -14,9 +15,9 @@ from saved_policy_worlds import short_run
 from tiny_runs import At
 from zoo_core.api import InputError, RunError
 from zoo_core.cli.app import app
-from zoo_core.settings.urls import Url
+from zoo_core.settings.urls import Url, local_path
 from zoo_core.storage.folder import RunFolder
-from zoo_core.storage.remote import download, upload
+from zoo_core.storage.remote import upload
 from zoo_core.storage.remote.mirror import Mirror, RemoteOccupiedError
 from zoo_core.storage.remote.store import RUN_FILE, Store
 
@@ -26,7 +27,7 @@ SECRET = "s3cr/et+KEY"
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch, caplog):
     monkeypatch.setattr(upload, "RETRY_SECONDS", (0.01,))
-    monkeypatch.setattr(download, "RETRY_SECONDS", (0.01,) * 5)
+    monkeypatch.setattr("zoo_core.storage.remote.store.RETRY_SECONDS", (0.01,) * 2)
     caplog.set_level(logging.INFO, "zoo")
 
 
@@ -61,6 +62,7 @@ def wait_until(condition):
         ("sftp://host:22/me@home", "sftp://host:22/me@home", ("", "")),
         ("https://token@host/a?sig=x:y@z", "https://***@host/a?***", ("token", "")),
         ("s3://id:12/3@bucket/me@home", "s3://***@bucket/me@home", ("id", "12/3")),
+        ("abfs://runs@account.dfs.example/a", "abfs://runs@account.dfs.example/a", ("", "")),
         ("file:///a/b%20c", "file:///a/b c", ("", "")),
         ("/a/100%?", "file:///a/100%25%3F", ("", "")),
         ("file:///a/b c", "file:///a/b c", ("", "")),
@@ -71,6 +73,11 @@ def test_a_url_is_shown_without_its_credentials(text, shown, login):
     assert (str(url), url.login) == (shown, login)
     assert Url.parse(shown).place == url.place
     assert Url.parse(shown).lacks_credentials == ("***" in shown)
+
+
+def test_a_file_url_may_name_a_drive():
+    assert local_path("/C:/my%20runs", windows=True) == "C:/my runs"
+    assert local_path("/C:/my%20runs", windows=False) == "/C:/my runs"
 
 
 def test_the_copy_equals_the_run_and_evaluates_the_same(tmp_path):
@@ -143,6 +150,22 @@ def test_a_folder_that_turns_out_to_be_taken_stops_the_upload_and_not_the_run(tm
     assert (train(tmp_path / "second", seed=1, upload=tmp_path / "copy") / "policy.safetensors").exists()
     assert "goes on without uploading" in caplog.text
     assert files(tmp_path / "copy") == files(first)
+
+
+def test_a_remote_folder_that_passes_to_another_run_in_mid_upload_is_left_alone(tmp_path, monkeypatch):
+    copy, write = tmp_path / "copy", Store.write
+    first, second = train(tmp_path / "first"), train(tmp_path / "second", upload=tmp_path / "other copy")
+
+    def then_replace(store, name, data):
+        write(store, name, data)
+        if name == "run.json":
+            shutil.rmtree(copy)
+            shutil.copytree(tmp_path / "other copy", copy)
+
+    monkeypatch.setattr(Store, "write", then_replace)
+    with pytest.raises(RemoteOccupiedError, match="another run"):
+        Mirror(RunFolder(first), Store(str(copy)), 2).advance(lambda: None)
+    assert files(copy) == files(second)
 
 
 def test_an_older_copy_of_the_run_does_not_undo_a_later_one(tmp_path):
@@ -239,10 +262,17 @@ class S3:
         from werkzeug.serving import make_server
 
         self.app, self.down, self.refused = create_backend_app("s3"), False, 0
+        self.fault = lambda request: None
         self.server = make_server("127.0.0.1", 0, self, threaded=True)
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
 
     def __call__(self, request, respond):
+        if fault := self.fault(request):
+            self.refused += 1
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            body = f"<Error><Code>{fault[1]}</Code><Message>No</Message></Error>".encode()
+            respond(f"{fault[0]} No", [("Content-Length", str(len(body))), ("Connection", "close")])
+            return [body]
         if not self.down:
             return self.app(request, respond)
         self.refused += 1
@@ -268,7 +298,7 @@ def s3(monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
-    s3fs.S3FileSystem(endpoint_url=settings["AWS_ENDPOINT_URL"], skip_instance_cache=True).mkdir("bucket")
+    s3fs.S3FileSystem(endpoint_url=settings["AWS_ENDPOINT_URL"], skip_instance_cache=True).makedirs("bucket", True)
     yield server
     server.server.shutdown()
 
@@ -283,7 +313,7 @@ def test_s3_with_an_outage_in_the_middle(tmp_path, s3, caplog):
         random_states.append(random.getstate())
 
     def come_back():
-        wait_until(lambda: s3.refused >= 3)
+        wait_until(lambda: s3.refused >= 9)
         random_states.append(random.getstate())
         s3.down = False
 
@@ -306,3 +336,15 @@ def test_s3_with_an_outage_in_the_middle(tmp_path, s3, caplog):
     with pytest.raises(RunError, match="Could not download"):
         zoo_core.resume(url, out=tmp_path / "none")
     assert not (tmp_path / "none").exists()
+
+
+def test_s3_without_conditional_writes_and_with_passing_errors(tmp_path, s3):
+    url, requests = "s3://bucket/runs/b", itertools.count()
+    s3.fault = lambda request: "HTTP_IF_NONE_MATCH" in request and (501, "NotImplemented")
+    run = train(tmp_path / "run", upload=url, steps=32)
+    assert s3.refused == 1
+    s3.fault = lambda request: next(requests) % 5 == 0 and (500, "InternalError")
+    assert files(zoo_core.resume(url, out=tmp_path / "same").run_dir) == files(run)
+    assert s3.refused > 3
+    zoo_core.resume(run, steps=64)
+    assert files(zoo_core.resume(url, out=tmp_path / "later").run_dir) == files(run)

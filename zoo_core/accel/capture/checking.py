@@ -1,5 +1,6 @@
 """Tells a wrong trace from one that merely rounds differently."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,24 @@ def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
     Final results can differ a lot through no fault: a last bit may tip an argmax, a ReLU or a clip. So the eager
     call is repeated with the traced result put in place of each operator's own, and no difference can grow.
     """
+    traced = _traced_results(eager, args)
+
+    def execute(op: Operator, args: tuple, kwargs: dict[str, Any]) -> Any:
+        scale = max((_magnitude(to_numpy(each)) for each in tensors_in(args)), default=0.0)
+        result = op.call(*args, **kwargs)
+        for index, tensor in enumerate(op.products(result, args, kwargs)):
+            found, expected = traced.popleft(), to_numpy(tensor)
+            if not _unspecified(op.name, index) and not close(found, expected, scale):
+                raise Untraceable(f"gives another result when traced, starting at the operator {op.name}")
+            if not op.is_view:
+                expected[...] = found
+        return result
+
+    Recording(eager.tensors(args), execute).run(eager, args)
+
+
+def _traced_results(eager: EagerFunction, args: tuple[Any, ...]) -> deque[np.ndarray]:
+    """Those of every operator, in order."""
     inputs = eager.tensors(args)
     lowering = Lowering(inputs)
     for array, tensor in zip(lowering.inputs, inputs, strict=True):
@@ -36,22 +55,10 @@ def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
     recording.run(eager, args)
     outputs = [(value, aligned_empty(value.shape, value.dtype)) for value in lowering.results]
     before = Snapshot(*recording.changed.values())
+    del recording  # it holds as much memory as the outputs are about to
     Program(outputs, lowering.effects).run()
     before.restore()
-    traced = (array for _, array in outputs)
-
-    def execute(op: Operator, args: tuple, kwargs: dict[str, Any]) -> Any:
-        scale = max((_magnitude(to_numpy(each)) for each in tensors_in(args)), default=0.0)
-        result = op.call(*args, **kwargs)
-        for index, tensor in enumerate(op.products(result, args, kwargs)):
-            found, expected = next(traced), to_numpy(tensor)
-            if not _unspecified(op.name, index) and not close(found, expected, scale):
-                raise Untraceable(f"gives another result when traced, starting at the operator {op.name}")
-            if not op.is_view:
-                expected[...] = found
-        return result
-
-    Recording(eager.tensors(args), execute).run(eager, args)
+    return deque(array for _, array in outputs)
 
 
 def _unspecified(name: str, index: int) -> bool:

@@ -117,6 +117,7 @@ class Trace:
         if self._eager.flat:
             pairs += zip(map(to_numpy, self._eager.flat.gradient_views), outcome.gradients, strict=True)
         if not all(close(found, to_numpy(expected)) for found, expected in pairs if expected is not None):
+            del recording, outcome, pairs  # with a large batch, each holds much memory
             check_each_operator(self._eager, args)
 
     def _written(self, recording: Recording) -> list[Tensor]:

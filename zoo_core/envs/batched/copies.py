@@ -118,8 +118,15 @@ class Copy:
         return self.next_episode()
 
 
-def warn_of_lost(indices: Sequence[int]) -> None:
-    if indices:
+def warn_of_lost(lost: Sequence[int], overlong: Sequence[int], limit: str) -> None:
+    """The `overlong` among the `lost` copies were in episodes past the `limit` of what is logged for a replay."""
+    if overlong:
+        logging.getLogger("zoo").warning(
+            f"Environment copies {overlong} were in episodes of over {limit}, the most that a checkpoint keeps for a "
+            "replay, so they begin new episodes and this run will differ from an unbroken one. For an exact resume, "
+            "give the environment state_dict() and load_state_dict()."
+        )
+    if indices := [index for index in lost if index not in overlong]:
         logging.getLogger("zoo").warning(
             f"Environment copies {indices} did not come back to where they were, so they begin new episodes and this "
             "run will differ from an unbroken one. For an exact resume, make episodes depend only on the reset "

@@ -165,7 +165,7 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._start(self.rows, auto_reset=True)
-        lost = []
+        lost, overlong = [], []
         for (row, copy), saved in zip(self._running, state["copies"], strict=True):
             try:
                 restored = self._restore(row, copy, saved)
@@ -176,9 +176,11 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
                 self._begin_episode(row, copy.next_episode)
                 self.resets[row] = self._flags_set = True
                 lost.append(copy.index)
+                if "actions" in saved and len(saved["actions"]) < saved["length"]:
+                    overlong.append(copy.index)
             elif self._recorder is not None:
                 self._recorder.load_state_dict(row, saved)
-        warn_of_lost(lost)
+        warn_of_lost(lost, overlong, f"{MAX_LOGGED_ACTIONS:,} actions")
 
     def close(self) -> None:
         while self._copies:

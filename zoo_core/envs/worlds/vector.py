@@ -10,7 +10,7 @@ from zoo_core.envs.access import dispatch_to
 from zoo_core.envs.batched.copies import warn_of_lost
 from zoo_core.envs.batched.rows import step_arrays
 from zoo_core.envs.extras import ExtraRecorder
-from zoo_core.envs.worlds.copies import WorldCopy
+from zoo_core.envs.worlds.copies import MAX_LOGGED_NUMBERS, WorldCopy
 
 MOST_STEPS_WITHOUT_A_TURN = 100_000
 
@@ -92,7 +92,9 @@ class WorldsEnv(VectorEnv):
         self._own.begin_step()
         for copy in lost:
             self.resets[self._own.rows_of(copy.position)] = True
-        warn_of_lost([copy.index for copy in lost])
+        pairs = zip(self._copies, state["copies"], strict=True)
+        overlong = [copy.index for copy, saved in pairs if saved.get("actions", ()) is None]
+        warn_of_lost([copy.index for copy in lost], overlong, f"{MAX_LOGGED_NUMBERS:,} numbers of actions")
 
     def close(self) -> None:
         while self._copies:

@@ -286,6 +286,12 @@ class Replay:
         self._sums = Windows(np.empty_like(self._weights), np.empty_like(self._weights), np.empty_like(self._ids))
 
 
+def filled_bytes(config: ReplayConfig, spaces: Spaces, steps: int) -> int:
+    """What a buffer takes after so many transitions. The system gives it its pages only as they are written."""
+    held = min(steps, _checked_capacity(config.buffer_size, spaces, 1, _BOOKKEEPING_BYTES))
+    return TransitionStorage.nbytes(spaces, held, 1) + _BOOKKEEPING_BYTES * held
+
+
 def _checked_capacity(wanted: int | None, spaces: Spaces, rows: int, bookkeeping: int) -> int:
     def nbytes(capacity: int) -> int:
         return TransitionStorage.nbytes(spaces, capacity, rows) + bookkeeping * capacity

@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import errno
 import logging
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from zoo_core.api import InputError, RunError, ZooError
 from zoo_core.settings.urls import Url
@@ -16,13 +14,10 @@ from zoo_core.storage.checkpoints import Checkpoints
 from zoo_core.storage.files import PARTIAL_SUFFIX
 from zoo_core.storage.folder import RunFolder
 from zoo_core.storage.policy_file import PolicyFile, read_policy
-from zoo_core.storage.remote.store import CHECKPOINT, RUN_FILE, Store, is_missing_login
+from zoo_core.storage.remote.store import CHECKPOINT, RUN_FILE, Store
 
 _log = logging.getLogger("zoo")
 _ATTEMPTS = 3
-RETRY_SECONDS = (0.2, 0.5, 1.0, 2.0, 4.0)
-_LASTING = (FileNotFoundError, NotADirectoryError, PermissionError, ValueError, TypeError)
-T = TypeVar("T")
 
 
 def download_policy(url: str) -> PolicyFile:
@@ -83,7 +78,7 @@ def _fetch_run(store: Store, folder: RunFolder) -> None:
     folder.checkpoints.mkdir()
     # A run that is still going on may delete a checkpoint between the listing and the download.
     for _ in range(_ATTEMPTS):
-        names = _retried(store.sizes)
+        names = store.sizes()
         if "run.json" not in names:
             raise InputError(f"There is no run at {store.url}: it has no run.json. Give the URL that --upload had.")
         checkpoints = sorted(filter(CHECKPOINT.fullmatch, names), reverse=True)
@@ -92,7 +87,7 @@ def _fetch_run(store: Store, folder: RunFolder) -> None:
     else:
         raise RunError(f"The checkpoints at {store.url} are replaced faster than they download. Stop that run first.")
     # Logs come after the checkpoints, so as to cover them, and run.json last: with it the folder is a run.
-    others = [name for name in _retried(store.sizes) if RUN_FILE.fullmatch(name) and not CHECKPOINT.fullmatch(name)]
+    others = [name for name in store.sizes() if RUN_FILE.fullmatch(name) and not CHECKPOINT.fullmatch(name)]
     for name in sorted(others, key=lambda name: name == "run.json"):
         (folder.path / name).parent.mkdir(exist_ok=True)
         _fetch(store, name, folder.path / name)
@@ -101,26 +96,13 @@ def _fetch_run(store: Store, folder: RunFolder) -> None:
 def _fetch(store: Store, name: str, target: Path) -> bool:
     partial = target.with_name(target.name + PARTIAL_SUFFIX)
     try:
-        _retried(lambda: store.fetch(name, partial))
+        store.fetch(name, partial)
         if partial.is_dir():  # fsspec copies a folder as an empty one
             partial.rmdir()
         partial.replace(target)
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
-
-
-def _retried(request: Callable[[], T]) -> T:
-    """Each request has its own attempts, so a store that fails now and then still gives a whole run."""
-    for pause in RETRY_SECONDS:
-        try:
-            return request()
-        except Exception as error:
-            lacks_room, lacks_login = getattr(error, "errno", None) == errno.ENOSPC, is_missing_login(error)
-            if isinstance(error, _LASTING) or lacks_room or lacks_login:
-                raise
-        time.sleep(pause)
-    return request()
 
 
 @contextlib.contextmanager

@@ -1,11 +1,13 @@
 """A run's files in a remote store, through fsspec."""
 
 import errno
+import functools
 import os
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from zoo_core.api import InputError
 from zoo_core.api.errors import import_extra, unknown
@@ -28,6 +30,27 @@ _WHOLE_OBJECTS = (*S3_SCHEMES, "gs", "gcs", "az", "abfs", "memory")
 _S3_PART_BYTES = 1 << 24
 _UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
 """How s3fs reports the answers of a store that has no conditional writes."""
+RETRY_SECONDS = (0.1, 0.3, 1.0, 2.0)
+_LASTING = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError, ValueError, TypeError)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _retried(request: Callable[P, T]) -> Callable[P, T]:
+    """Each request has its own attempts, so a store that fails now and then still takes and gives a whole run."""
+
+    @functools.wraps(request)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        for pause in RETRY_SECONDS:
+            try:
+                return request(*args, **kwargs)
+            except Exception as error:
+                if isinstance(error, _LASTING) or _lacks_login(error) or getattr(error, "errno", 0) == errno.ENOSPC:
+                    raise
+            time.sleep(pause)
+        return request(*args, **kwargs)
+
+    return call
 
 
 class Store:
@@ -51,7 +74,7 @@ class Store:
 
     def explain(self, error: BaseException) -> str:
         reason = self.url.scrub(f"{type(error).__name__}: {error}").rstrip(".")
-        if is_missing_login(error):
+        if _lacks_login(error):
             reason += "; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for an instance's role "
             reason += "AWS_EC2_METADATA_DISABLED=false"
         return reason
@@ -64,12 +87,15 @@ class Store:
                 sizes |= {f"{folder}/{name}": size for name, size in self._list(folder).items()}
         return {name: size for name, size in sizes.items() if not name.endswith(PARTIAL_SUFFIX)}
 
+    @_retried
     def read(self, name: str) -> bytes:
         return bytes(self._files.cat_file(self._path(name)))
 
+    @_retried
     def fetch(self, name: str, target: Path) -> None:
         self._files.get_file(self._path(name), str(target))
 
+    @_retried
     def create(self, name: str, data: bytes) -> None:
         """Raises `FileExistsError` if somebody else was first, in the stores that can tell."""
         self._make_folder(name)
@@ -91,9 +117,11 @@ class Store:
             options |= {"chunksize": _S3_PART_BYTES, "max_concurrency": 2}
         self._replace(name, lambda path: self._files.put_file(str(source), path, **options))
 
+    @_retried
     def delete(self, name: str) -> None:
         self._files.rm_file(self._path(name))
 
+    @_retried
     def _replace(self, name: str, write: Callable[[str], object]) -> None:
         path = self._path(name)
         if self.url.scheme in _WHOLE_OBJECTS:
@@ -108,6 +136,7 @@ class Store:
         if self.url.scheme not in _WHOLE_OBJECTS:  # there, it would make a bucket
             self._files.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
 
+    @_retried
     def _list(self, folder: str) -> dict[str, int]:
         path = self._path(folder)
         try:
@@ -135,7 +164,7 @@ class Store:
         return self._connection
 
 
-def is_missing_login(error: BaseException) -> bool:
+def _lacks_login(error: BaseException) -> bool:
     return type(error).__name__ == "NoCredentialsError"
 
 

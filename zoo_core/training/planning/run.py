@@ -17,6 +17,7 @@ from zoo_core.training.planning import roster
 from zoo_core.training.planning.agents import in_body, plan_agent
 from zoo_core.training.planning.fine_tuning import with_saved_network
 from zoo_core.training.planning.frozen import plan_frozen
+from zoo_core.training.planning.memory import check_memory
 from zoo_core.training.planning.placement import place
 from zoo_core.training.planning.reading import as_begun
 
@@ -52,7 +53,8 @@ def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
         for env, body in own_plans.items():
             own_plans[env] = dataclasses.replace(body, settings=body.settings.replace(**shared, **placements[name]))
     title = "-".join(agents) or f"{plans[0].algorithm.spec.name}-{references.short_name(settings.env)}"
-    return RunPlan(settings, agents, frozen, total, title)
+    check_memory(plan := RunPlan(settings, agents, frozen, total, title))
+    return plan
 
 
 def _measuring_objective(settings: RunSettings) -> RunSettings:
