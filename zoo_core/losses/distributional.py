@@ -12,12 +12,14 @@ def quantile_huber(quantiles: Tensor, targets: Tensor, delta: float = 1.0) -> Te
     count = quantiles.shape[-1]
     levels = (torch.arange(count, dtype=quantiles.dtype, device=quantiles.device) + 0.5) / count
     with torch.no_grad():
-        errors = quantiles.unsqueeze(-2) - targets.unsqueeze(-1)
+        # The two sums share no n x m term, so that the compiler stores none.
+        excess = (quantiles.unsqueeze(-2) - targets.unsqueeze(-1)).clamp(-delta, delta)
+        slopes = (torch.where(excess > 0, 1 - levels, levels) * excess).mean(-2)
+        errors = targets.unsqueeze(-1) - quantiles.unsqueeze(-2)
         clipped = errors.clamp(-delta, delta)
-        slopes = torch.where(errors > 0, 1 - levels, levels) * clipped
-        losses = (slopes * (errors - 0.5 * clipped)).mean(-2)
+        losses = (torch.where(errors < 0, 1 - levels, levels) * clipped * (errors - 0.5 * clipped)).mean(-2)
     # The slopes are summed first, so that the backward pass has n terms in place of n x m.
-    return (losses + slopes.mean(-2) * (quantiles - quantiles.detach())).mean(-1)
+    return (losses + slopes * (quantiles - quantiles.detach())).mean(-1)
 
 
 def truncated_quantiles(quantiles: Tensor, dropped: int) -> Tensor:
