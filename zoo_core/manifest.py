@@ -179,7 +179,9 @@ def zoo_observers() -> list[ObserverSpec]:
             default=True,
         ),
         *(
-            ObserverSpec(name=name, summary=summary, target=f"zoo_core.training.monitoring.{target}")
+            ObserverSpec(
+                name=name, summary=summary, target=f"zoo_core.training.monitoring.{target}", uses_network=name != "csv"
+            )
             for name, target, summary in [
                 ("csv", "csv_file:Csv", "metrics.csv and settings.csv in the run's folder"),
                 ("mlflow", "mlflow_tracker:MLflow", "Settings, metrics and policies for MLflow"),

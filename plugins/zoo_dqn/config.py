@@ -1,4 +1,4 @@
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -21,7 +21,7 @@ class EpsilonConfig(Config):
 
 
 class DQNConfig(EpsilonConfig, OptimizerConfig, OffPolicyConfig):
-    network_fields = ("dueling",)
+    network_fields: ClassVar[tuple[str, ...]] = ("dueling",)
 
     learning_rate: float = Field(1e-3, gt=0, description="The optimiser's step size.")
     learning_rate_schedule: Schedule = "linear"

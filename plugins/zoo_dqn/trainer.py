@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from zoo_dqn.policy import QNetwork, QPolicy
 class DQN(Trainer):
     config: DQNConfig
     network: QPolicy
-    saved = ("network", "target", "optimizer", "collector", "replay", "updates")
+    saved: ClassVar[tuple[str, ...]] = ("network", "target", "optimizer", "collector", "replay", "updates")
     live_settings = ("learning_rate", "epsilon_start", "epsilon_end", "epsilon_fraction", "updates_per_train")
 
     def __init__(self, config: DQNConfig, context: Context) -> None:

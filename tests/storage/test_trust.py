@@ -12,6 +12,8 @@ import zoo_core
 from saved_policy_worlds import Sampled, rewrite_policy, short_run
 from zoo_core.api import InputError
 from zoo_core.cli.app import app
+from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.remote.download import unusable_addresses
 
 PIECES = """
 import pathlib
@@ -133,3 +135,12 @@ def test_python_objects_are_passed_again(tmp_path):
     with pytest.raises(InputError, match="Python object as its env"):
         zoo_core.evaluate(run, encoder=torch.nn.Linear(3, 5))
     assert zoo_core.evaluate(run, Sampled, episodes=1, encoder=torch.nn.Linear(3, 5)).lengths == [12]
+
+
+def test_a_downloaded_run_reports_to_no_tracker_unasked(tmp_path, caplog):
+    folder, saved = RunFolder(tmp_path), {"observers": ["csv", "wandb", "zoo-core:mlflow"]}
+    assert unusable_addresses(saved, {}, folder) == {}
+    folder.downloaded.touch()
+    assert unusable_addresses(saved, {}, folder) == {"observers": ["csv"]}
+    assert "does not report to" in caplog.text
+    assert unusable_addresses(saved, {"observers": ["wandb"]}, folder) == {}

@@ -89,6 +89,8 @@ class ObserverSpec(Spec):
     target: Target
     default: bool = False
     """Whether every run gets it without asking."""
+    uses_network: bool = False
+    """Whether it may send the run elsewhere. A downloaded run then does not get it just by naming it."""
 
 
 @dataclass(frozen=True, kw_only=True)

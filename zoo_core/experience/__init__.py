@@ -7,7 +7,8 @@ from zoo_core.lazy import lazy_names
 if TYPE_CHECKING:
     from zoo_core.experience.acting.episodes import EpisodePlayer
     from zoo_core.experience.collector import LocalCollector
-    from zoo_core.experience.exploration import Exploration, NoiseConfig
+    from zoo_core.experience.exploration import Exploration
+    from zoo_core.experience.noise_config import NoiseConfig
     from zoo_core.experience.off_policy import OffPolicyLoop
     from zoo_core.experience.replay import NStepWindows, Replay, ReplayBatch, SequenceBatch, SumTree, TransitionStorage
     from zoo_core.experience.replay_config import OffPolicyConfig, ReplayConfig
@@ -41,7 +42,8 @@ __all__ = [
 _NAMES = {
     "collector": ("LocalCollector",),
     "acting.episodes": ("EpisodePlayer",),
-    "exploration": ("Exploration", "NoiseConfig"),
+    "exploration": ("Exploration",),
+    "noise_config": ("NoiseConfig",),
     "off_policy": ("OffPolicyLoop",),
     "replay": ("NStepWindows", "Replay", "ReplayBatch", "SequenceBatch", "SumTree", "TransitionStorage"),
     "replay_config": ("OffPolicyConfig", "ReplayConfig"),

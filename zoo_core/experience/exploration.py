@@ -5,23 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from zoo_core.api import Config, Extra, InputError, Policy, Stateful, require_memory
+from zoo_core.api import Extra, InputError, Policy, Stateful, require_memory
+from zoo_core.experience.noise_config import NoiseConfig
 from zoo_core.nets import ActionDistribution
 
 _WHITE_BLOCK = 64
 _BYTES_A_NUMBER = 32  # the noise, its spectrum and their copies
-
-
-class NoiseConfig(Config):
-    """The settings of `Exploration`."""
-
-    noise_beta: float = Field(
-        0.0, ge=0, le=4, description="How far real actions' noise is correlated in time: 0 is white, 1 pink and 2 red."
-    )
-    noise_steps: int = Field(1000, ge=2, description="With `noise_beta`, the steps in each stretch of such noise.")
 
 
 def colored(white: np.ndarray, beta: float) -> np.ndarray:

@@ -5,8 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
-import numpy as np
-import torch
 from pydantic import BeforeValidator, Field
 
 _Shape = Literal["constant", "linear", "cosine"]
@@ -57,22 +55,8 @@ def scheduled(value: float, schedule: Schedule, progress: float) -> float:
     if schedule == "cosine":
         return value * (1 + math.cos(math.pi * min(progress, 1))) / 2
     if isinstance(schedule, tuple | list):
-        return value * float(np.interp(progress, *zip(*schedule, strict=True)))
+        import numpy as np  # A config imports this module, and must stay light.
+
+        shares, factors = zip(*schedule, strict=True)
+        return value * float(np.interp(progress, shares, factors))
     return value
-
-
-class LossWeight:
-    """The weight of a loss term. A compiled loss reads `tensor` as data, so `set` causes no new trace.
-
-    A loss can leave the term out unless `nonzero`.
-    """
-
-    def __init__(self, value: float) -> None:
-        self.tensor = torch.zeros((), dtype=torch.float32)
-        self._value: float | None = None
-        self.set(value)
-
-    def set(self, value: float) -> None:
-        if value != self._value:
-            self.tensor.fill_(value)
-            self._value, self.nonzero = value, bool(value)

@@ -58,8 +58,8 @@ class Loop:
         self._tape, self._arguments, self._result = tape, arguments, result
         self._traces = list(Counter(tape.traces).items())
         # A memoryview is several times quicker to read and write than an array.
-        self._counters = [(cell.reshape(1).data, *place) for cell, *place in tape.counters.values()]
-        self._loads = [(cell.reshape(1).data, *place) for cell, *place in tape.loads] + self._counters
+        self._counters = [(cell.reshape(1).data, owner, name) for cell, owner, name in tape.counters.values()]
+        self._loads = [(cell.reshape(1).data, owner, name) for cell, owner, name in tape.loads] + self._counters
         slots: list[Slot] = []
         map_leaves(lambda leaf: slots.append(leaf) if type(leaf) is Slot else None, result)
         size = sum(slot.buffer.nbytes for slot in slots)

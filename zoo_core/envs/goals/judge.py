@@ -75,7 +75,7 @@ class GoalJudge:
         only, *others = getattr(source, "sources", [source])
         if others or isinstance(only, WorldSource):
             raise InputError("her=true works only for a single agent in one environment. Leave `her` off for this run.")
-        codec: ObservationCodec = only.observations  # type: ignore[union-attr]
+        codec: ObservationCodec = only.observations
         self.achieved, self.desired = GoalField(codec, ACHIEVED), GoalField(codec, DESIRED)
         if self.achieved.encoding != self.desired.encoding:
             raise InputError(

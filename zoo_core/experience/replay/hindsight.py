@@ -32,7 +32,7 @@ class Hindsight:
     def __init__(self, storage: TransitionStorage, windows: NStepWindows, strategy: str, goals: int) -> None:
         self._storage, self._windows, self._strategy = storage, windows, strategy
         shape = (storage.capacity, goals)
-        self._arrays = {
+        self._arrays: dict[str, np.ndarray] = {
             "owners": np.zeros(storage.capacity, np.int64),  # the id that a slot is filled for, plus 1
             "goal_ids": np.zeros(shape, np.int64),
             "rewards": np.zeros(shape, np.float32),
@@ -66,8 +66,8 @@ class Hindsight:
     def relabel(self, row: int, ids: np.ndarray, info: Mapping[str, np.ndarray], rng: np.random.Generator) -> None:
         """Choose and judge other goals for the steps of one episode."""
         count, steps = len(ids), np.arange(len(ids))[:, None]
-        first = {"future": steps, "final": count - 1, "episode": 0}[self._strategy]
-        goals = rng.integers(first, count, (count, self._arrays["goal_ids"].shape[1]))
+        firsts: dict[str, Any] = {"future": steps, "final": count - 1, "episode": 0}
+        goals = rng.integers(firsts[self._strategy], count, (count, self._arrays["goal_ids"].shape[1]))
         pairs, places = np.unique(steps * count + goals, return_inverse=True)
         _, rewards, terminated, _ = self._windows.follow(ids, 1)
         successors = self._storage.gather(ids).successors

@@ -1,20 +1,20 @@
-"""The `optimizer` and `parameter_groups` settings."""
+"""Makes the optimiser that the settings name."""
 
 import inspect
 import logging
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
-from zoo_core.api import Config, InputError, unknown
+from zoo_core.api import InputError, unknown
 from zoo_core.nets.optimizer.base import Optimizer
 from zoo_core.nets.optimizer.compiled import SGD, Adam, AdamW, CompiledOptimizer, RMSprop
 from zoo_core.nets.optimizer.pytorch import PyTorchOptimizer
+from zoo_core.nets.optimizer_config import OptimizerConfig
 from zoo_core.registry import references
 from zoo_core.registry.text import parse_call
 
@@ -32,7 +32,7 @@ _BY_NAME = {
 }
 
 
-def _parsed(setting: Any) -> tuple[Any, dict[str, Any]]:
+def parse_optimizer(setting: Any) -> tuple[Any, dict[str, Any]]:
     """The class, or the reference to it, and its options. It imports nothing, since acting needs no optimiser."""
     if not isinstance(setting, str) or references.is_placeholder(setting):
         if not (callable(setting) or isinstance(setting, str)):
@@ -50,26 +50,6 @@ def _refuse_rate(options: Mapping[str, Any]) -> None:
         raise InputError("The rate is the setting `learning_rate`. For a parameter group, give `lr_scale`.")
     if "max_grad_norm" in options:
         raise InputError("`max_grad_norm` is not an option of the optimiser. Set the algorithm's own, if it has one.")
-
-
-def _checked(setting: Any) -> Any:
-    _parsed(setting)
-    return setting
-
-
-class OptimizerConfig(Config):
-    """The settings of `new_optimizer`."""
-
-    optimizer: Annotated[Any, AfterValidator(_checked)] = Field(
-        "adam",
-        description="`adam`, `adamw`, `rmsprop` or `sgd`, with any options, as in `adamw(weight_decay=0.1)`. Any other "
-        "`torch.optim` class, by name or as `file.py:name`, works too and is slower.",
-    )
-    parameter_groups: dict[str, dict[str, Any]] = Field(
-        {},
-        description="`lr_scale` and optimiser options for the parameters whose names match a pattern, as in "
-        '{"*.bias": {"weight_decay": 0}}. The longest such pattern counts.',
-    )
 
 
 def new_optimizer(
@@ -100,7 +80,7 @@ def new_optimizer(
 
 def _choice(config: OptimizerConfig) -> tuple[Any, dict[str, Any]]:
     try:
-        kind, options = _parsed(getattr(config, "optimizer", "adam"))
+        kind, options = parse_optimizer(getattr(config, "optimizer", "adam"))
     except InputError as error:
         # Only a subclass's own `optimizer` field gets here unchecked, and its trainer knows what that means.
         _log.warning(f"{error} It is left to the trainer of {type(config).__name__}, which starts with Adam.")

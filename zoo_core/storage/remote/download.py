@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api import InputError, RunError, ZooError
+from zoo_core.registry.discovery import installed
 from zoo_core.settings.urls import Url
 from zoo_core.storage.checkpoints import Checkpoints
 from zoo_core.storage.files import PARTIAL_SUFFIX
@@ -60,7 +61,7 @@ def downloaded_run(url: str, out: str | Path | None) -> Iterator[Path]:
         raise
 
 
-def unusable_addresses(saved: Mapping[str, Any], changes: Mapping[str, Any], folder: RunFolder) -> dict[str, None]:
+def unusable_addresses(saved: Mapping[str, Any], changes: Mapping[str, Any], folder: RunFolder) -> dict[str, Any]:
     """The saved addresses that a resume leaves alone, as settings that switch them off."""
     reasons = {}
     if isinstance(saved.get("upload"), str) and Url.parse(saved["upload"]).lacks_credentials:
@@ -68,9 +69,15 @@ def unusable_addresses(saved: Mapping[str, Any], changes: Mapping[str, Any], fol
     if folder.downloaded.exists():
         reasons["upload"] = "A downloaded run does not upload to the URL that it names"
         reasons["address"] = "A downloaded run does not join the cluster that it names"
-    unusable = dict.fromkeys(key for key in reasons if saved.get(key) and key not in changes)
+    unusable: dict[str, Any] = dict.fromkeys(key for key in reasons if saved.get(key) and key not in changes)
     for key in unusable:
         _log.warning(f"{reasons[key]}. Pass --{key} for that.")
+    if folder.downloaded.exists() and "observers" not in changes and isinstance(named := saved.get("observers"), list):
+        sending = [entry for entry in installed().entries("observer") if entry.spec.uses_network]
+        names = [name for entry in sending for name in (entry.spec.name, entry.qualified_name) if name in named]
+        if names:
+            unusable["observers"] = [name for name in named if name not in names]
+            _log.warning(f"A downloaded run does not report to {' or '.join(names)}. Name it in `observers` for that.")
     return unusable
 
 

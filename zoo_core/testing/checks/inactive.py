@@ -28,7 +28,8 @@ def inactive_rows(subject: AlgorithmUnderTest, make: Callable[..., Any]) -> str 
 
 
 def _weights(subject: AlgorithmUnderTest, make: Callable[..., Any], filling: int) -> dict[str, np.ndarray] | None:
-    spec, vacated = subject.spec, []
+    spec = subject.spec
+    vacated: list[Any] = []
 
     def build(config: Any, context: Any) -> Trainer:
         def collector(*args: Any, **kwargs: Any) -> Any:
