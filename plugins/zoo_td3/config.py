@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
@@ -13,7 +13,7 @@ TargetNoise = Annotated[float, Field(ge=0, description="Deviation of the noise t
 
 
 class TD3Config(NoiseConfig, OptimizerConfig, OffPolicyConfig):
-    network_fields = ("critics", "critic_hidden")
+    network_fields: ClassVar[tuple[str, ...]] = ("critics", "critic_hidden")
 
     learning_rate: float = Field(1e-3, gt=0, description="Step size for the actor and the critics.")
     learning_rate_schedule: Schedule = "constant"
