@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import leagues
 import zoo_core
-from tiny_runs import TINY, contents, lines_of, outcome, spec_of, tiny_run, trained
+from tiny_runs import TINY, VARIANTS, contents, lines_of, outcome, spec_of, tiny_run, trained
 from zoo_core.api import Callback, InputError, RunError
 from zoo_core.registry import references
 from zoo_core.training.callbacks import settings as live_settings
@@ -210,10 +210,15 @@ def test_an_object_in_a_file_serves_each_run_afresh(tmp_path):
         assert lines_of(tiny_run(tmp_path / name, callbacks=f"{file}:{callback}").run_dir)[-1]["callback/count"] == last
 
 
-LIVE = [(name, key) for name in TINY for key in references.load(spec_of(name).trainer).live_settings]
+LIVE = [
+    pytest.param(name, key, marks=[pytest.mark.slow] * (name in VARIANTS))
+    for name in TINY
+    for key in references.load(spec_of(name).trainer).live_settings
+    if key != "tasks_per_generation"  # which needs a set of tasks
+]
 
 
-@pytest.mark.parametrize(("algorithm", "key"), [pair for pair in LIVE if pair[1] != "tasks_per_generation"])
+@pytest.mark.parametrize(("algorithm", "key"), LIVE)
 def test_each_live_setting_acts_as_if_it_had_been_given(algorithm, key, tmp_path):
     class Sets(Callback):
         def on_start(self, run):
@@ -226,7 +231,10 @@ def test_each_live_setting_acts_as_if_it_had_been_given(algorithm, key, tmp_path
         return contents(tmp_path / name / "policy.safetensors")
 
     value = 3 if references.load(spec_of(algorithm).config).model_fields[key].annotation is int else 0.0625
-    assert run("set", {}, [Sets()]) == run("given", {key: value})
+    given = run("given", {key: value})
+    assert run("set", {}, [Sets()]) == given
+    if key == "learning_rate":  # so the runs are long enough to learn
+        assert run("unchanged", {})[0] != given[0]
 
 
 def test_changes_are_recorded_and_a_users_later_change_wins(tmp_path):

@@ -85,14 +85,13 @@ class LosesAWorker(Curriculum):
     def on_step(self, run):
         super().on_step(run)
         if run.steps > 300 and not self.processes:
-            self.processes = sorted(set(run.envs.call("process", remember=False)))
-            if os.getpid() not in self.processes:
-                os.kill(self.processes[0], signal.SIGKILL)
+            self.processes = set(run.envs.call("process", remember=False))
+            os.kill(min(self.processes - {os.getpid()}), signal.SIGKILL)  # the driver may step a share itself
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["pg", "es", "a3c"])
-def test_changes_reach_workers_and_their_replacements(algorithm, tmp_path):
+def test_changes_reach_workers_and_their_replacements(algorithm, tmp_path, caplog):
     class Reads(Callback):
         def on_end(self, run):
             self.levels, self.bonuses = run.envs.get_attr("level"), run.envs.get_attr("bonus")
@@ -100,7 +99,7 @@ def test_changes_reach_workers_and_their_replacements(algorithm, tmp_path):
     callbacks = curriculum, reads = LosesAWorker(), Reads()
     train(tmp_path, algorithm, workers=2, executor="process", callbacks=callbacks)
     assert len(curriculum.processes) == 2
-    assert os.getpid() not in curriculum.processes
+    assert "Replacing it" in caplog.text
     assert set(reads.levels) == {curriculum.level % 5}
     assert reads.bonuses[0] > 0.5
     assert set(reads.bonuses[1:]) == {0.5}
