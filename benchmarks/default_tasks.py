@@ -141,5 +141,5 @@ TASKS = {
     "inverted-pendulum": Task(partial(gymnasium.make, "InvertedPendulum-v5"), CONTINUOUS),
     "reacher": Task(partial(gymnasium.make, "Reacher-v5"), {"ppo": 10_240}),
     "dear-reach": Task(partial(Reach, 1000), CONTINUOUS, "MultiInputPolicy"),
-    "faint-reach": Task(partial(Reach, 0.001), CONTINUOUS, "MultiInputPolicy"),
+    "faint-reach": Task(partial(Reach, 0.001), {"ppo": 10_240}, "MultiInputPolicy"),
 }

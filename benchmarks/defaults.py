@@ -55,14 +55,20 @@ def random_return(task: Task) -> float:
     return mean_return(env, lambda _: env.action_space.sample())
 
 
+def rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
+
+
 def print_table() -> None:
     results = load_results("defaults")
     print("| Environment | Random | Algorithm | Steps | zoo-core | SB3 |\n" + "|---" * 6 + "|")
     for name, task in TASKS.items():
         for algorithm, steps in task.steps.items():
             sides = [results.get(f"{side} {algorithm} {name}") for side in ("zoo", "sb3")]
-            shown = [f"{median(s):.3g} ({min(s):.3g} to {max(s):.3g})" if s else "not run" for s in sides]
-            print("|", " | ".join([name, f"{random_return(task):.3g}", algorithm, f"{steps:,}", *shown]), "|")
+            shown = [
+                f"{rounded(median(s))} ({rounded(min(s))} to {rounded(max(s))})" if s else "not run" for s in sides
+            ]
+            print("|", " | ".join([name, rounded(random_return(task)), algorithm, f"{steps:,}", *shown]), "|")
 
 
 def main() -> None:
