@@ -25,10 +25,10 @@ class AleFactory(GymnasiumFactory):
     def make_batch(self, request: EnvRequest, spaces: Spaces, indices: Sequence[int], seed: int) -> VectorEnv | None:
         if not request.training:
             return None
-        if not spaces.observation.has_images or spaces.observation.dtype != "uint8":
-            return None  # `read_as` asks for another layout than its frames have
         if obstacle := _obstacle(request):
             raise InputError(f"ale-py's vector class cannot {obstacle}. Use --env-factory gymnasium.")
+        if not spaces.observation.has_images or spaces.observation.dtype != "uint8":
+            return None  # `read_as` asks for another layout than its frames have
         return AleVectorEnv(request, spaces, indices, seed)
 
 
