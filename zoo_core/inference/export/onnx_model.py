@@ -67,7 +67,7 @@ def _convert(module: Standalone) -> Any:
     example = [torch.from_numpy(values) for values in random_inputs(module, np.random.default_rng(0), 3).values()]
     with _quiet(), torch.no_grad():
         program = torch.export.export(
-            module, (example,), dynamic_shapes=([{0: torch.export.Dim.DYNAMIC}] * len(example),)
+            module, (example,), dynamic_shapes=([{0: torch.export.Dim.DYNAMIC}] * len(example),), strict=False
         )
         converted = torch.onnx.export(
             program,
