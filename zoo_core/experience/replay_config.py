@@ -48,4 +48,4 @@ class OffPolicyConfig(ReplayConfig, NetworkConfig):
 
     def memory_use(self, workers: int) -> MemoryUse:
         batch = self.batch_size
-        return MemoryUse(4 * batch, 256, inputs=7.5 * batch, activations=6 * batch, weights=12)
+        return MemoryUse(4 * batch, 256, inputs=7.5 * batch, activations=9 * batch, weights=12)
