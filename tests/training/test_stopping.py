@@ -8,15 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import zoo_core
 from small_envs import Drift
 from tiny_runs import TINY, At, contents, outcome, tiny_run
-from zoo_core.accel import Accelerator
 from zoo_core.training import loop, watchdog
-from zoo_core.training.signals import interrupt, stop_requests
 
 TESTS = Path(__file__).parents[1]
 
@@ -147,17 +144,3 @@ def test_work_that_swallows_its_abandonment_is_abandoned_all_the_same(stalling):
     with watchdog.Watchdog(lambda: shown.append(1), lambda: True) as watching, pytest.raises(watchdog.Abandoned):
         watching.run(stubborn, may_abandon=True)
     assert shown
-
-
-def test_a_signal_during_a_first_call_does_not_cost_the_function_its_trace(caplog):
-    """Plain PyTorch rounds differently, so the last step before the checkpoint would differ from an unbroken run's."""
-
-    def signalled(values):
-        signal.raise_signal(signal.SIGUSR1)
-        return values * 2
-
-    times = []
-    with stop_requests(interrupt, first=lambda _: times.append(time.time())) as received:
-        assert Accelerator().function(signalled)(np.ones(2, np.float32)).tolist() == [2, 2]
-    assert (received[0], len(times)) == (signal.SIGUSR1, 1)
-    assert "plain PyTorch" not in caplog.text

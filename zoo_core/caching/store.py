@@ -50,10 +50,11 @@ def trim(limit: int) -> None:
 
 
 def _folder() -> Path:
-    root = os.path.expanduser(os.environ.get("ZOO_CACHE_DIR") or user_cache_dir("zoo-core", appauthor=False))
-    if root.startswith("~"):
-        raise FileNotFoundError("this user has no home")
-    return Path(root, "machine-code")
+    try:
+        root = Path(os.environ.get("ZOO_CACHE_DIR") or user_cache_dir("zoo-core", appauthor=False)).expanduser()
+    except RuntimeError:
+        raise FileNotFoundError("this user has no home") from None
+    return root / "machine-code"
 
 
 def _checksum(key: str, contents: bytes) -> bytes:

@@ -113,9 +113,6 @@ class Probe:
         caller = self._frames[-1][0] if self._frames else _IGNORED
         module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_name
         role = _role(module, caller)
-        # A signal handler, which is given the frame that it interrupts, is no more part of the call than an import.
-        if role in (_USER, _LIBRARY) and any(item is frame.f_back for item in frame.f_locals.values()):
-            role = _IMPORTING
         self._frames.append((role, None))
         if role in (_IGNORED, _IMPORTING):
             return
