@@ -1,5 +1,7 @@
 """Whatever Python state a function reads or changes, each call gives what plain PyTorch gives."""
 
+import gc
+import time
 import array
 import cProfile
 import ctypes
@@ -457,3 +459,18 @@ def test_our_adam_follows_freezing_and_thawing():
         learn()
         optimizer.step(0.1)
         assert (net.bias.item() < before) == trainable
+
+
+def test_a_collection_during_the_first_call_is_not_taken_for_the_functions_work():
+    times, thresholds = [], gc.get_threshold()
+    gc.callbacks.append(lambda *_: times.append(time.perf_counter()))
+    gc.set_threshold(1)
+    try:
+        fast = Accelerator().function(lambda x: [[x + 1] for _ in range(3)][0][0])
+        fast(np.ones(2, np.float32))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert times
+    assert fast.traced
+    assert gc.isenabled()

@@ -186,7 +186,7 @@ def test_a_preprocessor_that_skips_frames_is_refused():
 
 
 def test_too_many_agents_name_the_flag():
-    with pytest.raises(RunError, match=r"more than 1 agents are alive at once\. Raise `max_agents`"):
+    with pytest.raises(RunError, match=r"more than 1 agents are alive at once\. Raise --max-agents"):
         source_of(Comings, max_agents=1).open([0]).reset()
 
 

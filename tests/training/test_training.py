@@ -75,7 +75,7 @@ def test_out_never_overwrites(tmp_path, monkeypatch):
         ({"config": {"gama": 1}}, "Did you mean 'gamma'"),
         ({"config": {"gamma": 2}}, "less than or equal to 1"),
         ({"config": {"rollout_steps": 10**12}}, "GB of memory is free. Lower `rollout_steps`"),
-        ({"config": {"num_envs": 10**10}}, "GB of memory is free. Lower `num_envs`"),
+        ({"config": {"num_envs": 10**10}}, "GB of memory is free. Lower `rollout_steps` or `num_envs`"),
         ({"steps": 0}, "greater than 0"),
         ({"step": 5}, "Did you mean 'steps'"),
         ({"preset": "cartpol"}, "Did you mean 'cartpole'"),

@@ -47,6 +47,8 @@ class MemoryUse(NamedTuple):
     weights: float = 0
     """Copies of the policy's weights: gradients, moments, targets and snapshots."""
     other_bytes: float = 0
+    other_setting: str | None = None
+    """The setting that `other_bytes` grows with, to name if the run does not fit."""
 
 
 class Config(BaseModel):

@@ -117,7 +117,7 @@ class WrongShape(Counter):
         (lambda: gymnasium.wrappers.TimeLimit(FourValues(), 5), "returns four values from step"),
         (NoSeed, "takes no seed"),
         (WrongShape, "does not fit its space"),
-        (Counter(), "pass its class"),
+        (Counter(), "Pass its class"),
         (dict, "gave a dict"),
         ("CartPol-v1", "Did you mean 'CartPole-v1'"),
         ("no_such_module:Thing-v0", "Could not import no_such_module"),

@@ -1,5 +1,6 @@
 """Watches one call in plain PyTorch, to learn which Python state it reads and whether it changes any."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,6 +50,9 @@ class Probe:
         self._torch_state: list[tuple[Any, Any]] = []
 
     def __enter__(self) -> "Probe":
+        # A collection runs finalisers and callbacks at chance moments, and they are no part of the function.
+        self._collects = gc.isenabled()
+        gc.disable()
         self._profiler: Any = sys.getprofile()
         sys.setprofile(self._observe)
         return self
@@ -57,6 +61,8 @@ class Probe:
         if sys.getprofile() != self._observe:
             self.obstacle = self.obstacle or "could not be watched to its end"
         sys.setprofile(self._profiler if callable(self._profiler) else None)
+        if self._collects:
+            gc.enable()
         if hasattr(self._profiler, "enable"):  # cProfile's hook is not a Python function.
             self._profiler.enable()
         survey, lasting = self._survey, self._survey.lasting()

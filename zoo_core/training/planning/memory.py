@@ -28,7 +28,12 @@ def check_memory(plan: RunPlan) -> None:
     parts = estimate_memory(plan)
     largest = max(_REMEDIES, key=parts.__getitem__)
     what = f"This run, with {parts[largest] / 1e9:,.1f} GB for its {largest},"
-    require_memory(round(parts.total()), what, _REMEDIES[largest])
+    remedy = _REMEDIES[largest]
+    for bodies in plan.agents.values() if largest == "other arrays" else ():
+        body = next(iter(bodies.values()))
+        if (use := body.config.memory_use(body.settings.workers or 1)) and use.other_setting:
+            remedy = f"Lower `{use.other_setting}`."
+    require_memory(round(parts.total()), what, remedy)
 
 
 def estimate_memory(plan: RunPlan) -> Counter[str]:
