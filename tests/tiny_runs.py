@@ -31,9 +31,9 @@ TINY = {
 }
 
 CONTINUOUS_ONLY = ("td3", "ddpg", "tqc")
-VARIANTS = ("ddpg", "tqc", "qr-dqn", "rainbow", "pqn")
-"""They share most of their code with another algorithm, so the costlier tests of them are in the slow suite."""
-EVERY = [pytest.param(name, marks=[pytest.mark.slow] * (name in VARIANTS)) for name in TINY]
+QUICK = ("ppo", "dqn", "es")
+"""One of each family. The costlier tests of the others are in the slow suite."""
+EVERY = [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in TINY]
 
 
 def spec_of(algorithm, **changes):

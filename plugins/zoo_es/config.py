@@ -50,7 +50,9 @@ class ESConfig(EvolvedPolicyConfig):
 
     def memory_use(self, workers: int) -> MemoryUse:
         copies = min(workers * self.num_envs, self.population * self.episodes)
-        return MemoryUse(4 * copies, copies, weights=1.3 * copies + 10, other_bytes=8 * self.noise_size, other_setting="noise_size")
+        return MemoryUse(
+            4 * copies, copies, weights=1.3 * copies + 10, other_bytes=8 * self.noise_size, other_setting="noise_size"
+        )
 
     @field_validator("tasks")
     @classmethod
@@ -81,4 +83,6 @@ class OnlineESConfig(EvolvedPolicyConfig):
 
     def memory_use(self, workers: int) -> MemoryUse:
         copies = self.num_envs or 32
-        return MemoryUse(4 * copies, copies, weights=copies + 3, other_bytes=4 * self.noise_size, other_setting="noise_size")
+        return MemoryUse(
+            4 * copies, copies, weights=copies + 3, other_bytes=4 * self.noise_size, other_setting="noise_size"
+        )

@@ -162,6 +162,7 @@ print(loss.traced and "onnxruntime" not in sys.modules, hashlib.sha256(optimizer
 """
 
 
+@pytest.mark.slow
 def test_training_is_bit_identical_between_processes_however_often_it_is_traced():
     once, often = (subprocess.check_output([sys.executable, "-c", TRAIN, every], text=True) for every in ("99", "3"))
     assert once == often

@@ -1,11 +1,10 @@
 """Whatever Python state a function reads or changes, each call gives what plain PyTorch gives."""
 
-import gc
-import time
 import array
 import cProfile
 import ctypes
 import functools
+import gc
 import itertools
 import os
 import random

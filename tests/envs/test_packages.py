@@ -85,7 +85,7 @@ def test_plain_wrappers_take_arguments_and_are_saved(tmp_path):
     saved = json.loads(Path(result.run_dir, "run.json").read_text())["preprocess"]
     assert saved == ["gymnasium.wrappers:ReshapeObservation(shape=(2, 2))", f"{file}:shorten(steps=3)"]
     assert zoo_core.evaluate(result.run_dir, episodes=2).returns == [3, 3]
-    with pytest.raises(InputError, match="--trust-code"):
+    with pytest.raises(InputError, match="trust_code"):
         zoo_core.load_policy(result.run_dir / "policy.safetensors")
 
 

@@ -203,6 +203,7 @@ def test_a_copy_that_cannot_be_restored_still_gets_the_changes():
     assert rollout.extras["episode"].tolist() == [[1, 0, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES[1:])
 def test_the_replacement_of_a_lost_worker_has_the_changes_and_the_fields(route):
     before = set(psutil.Process().children())

@@ -92,6 +92,7 @@ def test_processes_take_python_objects_and_outlive_a_crash(tmp_path, spec):
     assert crashed.report.data["seeds"] == [0, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_an_experiment_killed_halfway_ends_like_an_unbroken_one(tmp_path, spec, number):
     switch = tmp_path / "go"

@@ -52,6 +52,7 @@ def weights_of(trainer):
     return np.concatenate([each.detach().numpy().ravel() for each in trainer.network.parameters()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "setting"),
     [(name, "learning_rate") for name in ("ppo", "a2c", "a3c", "dqn", "sac", "es", "online-es")]

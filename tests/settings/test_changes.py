@@ -19,7 +19,10 @@ def column(values, table, key):
 def test_a_change_reaches_every_entry_that_has_the_setting_unless_one_is_named():
     changes = {"config": {"b.gamma": 0.1, "gamma": 0.5}, "epochs": 2, "encoder": "mlp", "env_args": {"size": 7}}
     values = changed(SAVED, changes | {"preprocess": "reward-clip"})
-    assert column(values, "agents", "config") == [{"gamma": 0.5, "epochs": 2, "encoder": "mlp"}, {"gamma": 0.1}]
+    assert column(values, "agents", "config") == [
+        {"gamma": 0.5, "epochs": 2, "encoder": "mlp"},
+        {"gamma": 0.1, "encoder": "mlp"},
+    ]
     assert column(values, "envs", "env_args") == [{"size": 7, "walls": 2}, {"size": 7}]
     assert RunSettings.parse(values).bodies()["a"]["x"].preprocess == ("reward-clip",)
     assert column(SAVED, "agents", "config")[1] == {"gamma": 0.8}

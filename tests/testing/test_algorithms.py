@@ -134,10 +134,12 @@ def failures(piece, **options):
     return [result for result in run_in_order(cases(piece, **options)) if result.status != "passed"]
 
 
+@pytest.mark.slow
 def test_the_scaffold_passes_within_the_budget_that_its_faulty_twins_get(install):
     assert failures(install(SHORT)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_fails_its_own_check(install, fault):
     check, words, edits = FAULTS[fault]

@@ -75,6 +75,7 @@ class Leaky(InlineExecutor):
         return super().start(builders, seed=seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

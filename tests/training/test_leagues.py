@@ -96,6 +96,7 @@ def test_layouts(tmp_path, bodies, expected):
         } == expected
 
 
+@pytest.mark.slow
 def test_a_learner_meets_the_latest_weights_of_the_other(tmp_path):
     """Seekers that chase a hider who flees from them never settle; against a frozen one they win every round."""
     config = {"num_envs": 8, "rollout_steps": 12, "learning_rate": 0.02, "hidden": [4], "gamma": 0}
@@ -105,6 +106,7 @@ def test_a_learner_meets_the_latest_weights_of_the_other(tmp_path):
     assert min(scores[len(scores) // 2 :]) < 3
 
 
+@pytest.mark.slow
 def test_a_frozen_policy_is_learnt_against_and_kept_with_the_run(tmp_path):
     zoo_core.train("pg", GUESSING, ids="hider_0", steps=16, config=TINY["pg"], out=tmp_path / "first", **QUIET)
     path = tmp_path / "first" / "policy.safetensors"
@@ -145,6 +147,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, roster):
     assert outcome(tmp_path) == expected
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly(tmp_path):
     spec = {"agents": RIVALS, "env": GUESSING, "steps": 1_500, "checkpoint_every": 100, **QUIET}
     zoo_core.train(**spec, out=tmp_path / "whole")
@@ -186,6 +189,7 @@ def test_changes_on_resume_take_effect_and_are_kept(tmp_path):
     assert set(zoo_core.evaluate(tmp_path, env_args={"rounds": 3}).lengths) == {3}
 
 
+@pytest.mark.slow
 def test_a_spec_gives_a_report_by_body_a_video_and_a_mirror(tmp_path):
     spec = {"agents": RIVALS, "env": GUESSING, "steps": 100, "seeds": 2, "parallel": {"executor": "inline"}, **QUIET}
     mirror = tmp_path / "mirror"

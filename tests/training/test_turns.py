@@ -16,7 +16,7 @@ from zoo_core.training.planning.run import plan_run
 @pytest.fixture
 def league_of():
     with contextlib.ExitStack() as closing:
-        yield lambda **spec: League(plan_run(RunSettings.parse(spec | QUIET | {"accel": False})), closing, fresh=True)
+        yield lambda **spec: League(plan_run(RunSettings.parse(spec | QUIET | {"accel": False})), closing, {})
 
 
 def test_the_agent_that_is_furthest_behind_moves_next(league_of):

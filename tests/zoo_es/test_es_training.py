@@ -99,6 +99,7 @@ def test_real_actions_and_unranked_fitnesses_keep_every_bit_too(tmp_path):
     assert weights(one) == weights(three)
 
 
+@pytest.mark.slow
 def test_processes_give_the_same_weights_even_if_one_is_killed(tmp_path, alone):
     (fuse := tmp_path / "fuse").touch()
     run = train(tmp_path / "run", dying_cartpole(str(fuse)), **VARIED, workers=2, executor="process")

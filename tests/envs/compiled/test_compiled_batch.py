@@ -203,6 +203,7 @@ def weights(folder):
     return {name: each.numpy() for name, each in zoo_core.load_policy(folder).policy.state_dict().items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", RUNS)
 def test_every_algorithm_learns_the_same_weights_as_with_steps_in_python(algorithm, tmp_path, monkeypatch):
     in_machine_code = train(algorithm, tmp_path / "a")

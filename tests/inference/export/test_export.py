@@ -77,6 +77,7 @@ def hardest_task(spec):
     return functools.partial(Sampled, MIXED if supports.images else FAR, actions, options if supports.masks else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", algorithms(), ids=lambda spec: spec.name)
 def test_every_algorithm_acts_the_same_in_onnx_runtime(tmp_path, spec):
     continuous = "continuous" in spec.supports.actions

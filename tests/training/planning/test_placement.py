@@ -110,6 +110,7 @@ def test_a_run_whose_worker_fails_resumes_to_the_weights_of_an_unbroken_one(tmp_
     np.testing.assert_equal(resumed, weights(tmp_path / "unbroken", workers=1))
 
 
+@pytest.mark.slow
 def test_global_randomness_differs_between_workers_and_repeats_between_runs():
     def first_observations():
         np.random.seed(0)
