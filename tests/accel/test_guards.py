@@ -465,7 +465,7 @@ def test_a_collection_during_the_first_call_is_not_taken_for_the_functions_work(
     gc.callbacks.append(lambda *_: times.append(time.perf_counter()))
     gc.set_threshold(1)
     try:
-        fast = Accelerator().function(lambda x: [[x + 1] for _ in range(3)][0][0])
+        fast = Accelerator().function(lambda x: [[x + n] for n in range(3)])
         fast(np.ones(2, np.float32))
     finally:
         gc.set_threshold(*thresholds)

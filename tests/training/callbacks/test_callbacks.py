@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import leagues
 import zoo_core
-from tiny_runs import TINY, VARIANTS, contents, lines_of, outcome, spec_of, tiny_run, trained
+from tiny_runs import QUICK, TINY, contents, lines_of, outcome, spec_of, tiny_run, trained
 from zoo_core.api import Callback, InputError, RunError
 from zoo_core.registry import references
 from zoo_core.training.callbacks import settings as live_settings
@@ -211,7 +211,7 @@ def test_an_object_in_a_file_serves_each_run_afresh(tmp_path):
 
 
 LIVE = [
-    pytest.param(name, key, marks=[pytest.mark.slow] * (name in VARIANTS))
+    pytest.param(name, key, marks=[pytest.mark.slow] * (name not in QUICK))
     for name in TINY
     for key in references.load(spec_of(name).trainer).live_settings
     if key != "tasks_per_generation"  # which needs a set of tasks
