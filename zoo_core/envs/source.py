@@ -21,6 +21,7 @@ from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.readings import is_settled, settle
 from zoo_core.envs.sampling import random_play, sample_parts
+from zoo_core.envs.slips import MASK_REMEDY, misnamed_mask
 from zoo_core.envs.spaces import leaves
 from zoo_core.envs.wrappers import MASK, layers, normalizing, prepare
 from zoo_core.preprocessors.action_masks import mask_source
@@ -53,6 +54,8 @@ class Source:
     """Whether an environment has been made with exactly these arguments."""
     compiled: bool = False
     """Whether its copies step in machine code."""
+    slips: tuple[str, ...] = ()
+    """Warnings of what looks like a mistake in the environment."""
 
     @classmethod
     def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "Source":
@@ -67,7 +70,9 @@ class Source:
             places += [place] if mask_source(env) is not before else []
         for role in ("observation", "action"):  # only now, since a preprocessor may drop what is not supported
             list(leaves(getattr(env, f"{role}_space"), role))
-        first_info = env.reset(seed=seed)[1]
+        first, first_info = env.reset(seed=seed)
+        misnamed = misnamed_mask(env, first, first_info) if request.training else None
+        slips = [f"{misnamed} {MASK_REMEDY}"] if misnamed else []
         observations, actions, sample = codecs_of(env, first_info, request.read_as, functools.partial(random_play, env))
         trial = Copy(env, keeper, 0, seed)
         kind = None
@@ -83,7 +88,7 @@ class Source:
         unused = places[-1] if places and actions.layout.choices and not actions.layout.masked else None
         request = dataclasses.replace(request, read_as=observations.read_as)
         found = (observations, actions, seconds, registration, unsaved, sample, unused, normalizing(layers(env)))
-        return cls(factory, request, seed, *found, compiled=kind is not None)
+        return cls(factory, request, seed, *found, compiled=kind is not None, slips=tuple(slips))
 
     def read_as(self, settled: tuple[str, ...]) -> Self:
         observations = ObservationCodec(self.observations.space, self.observations.frames, settled)

@@ -21,6 +21,7 @@ from zoo_core.envs.given.batches import Batch
 from zoo_core.envs.given.instances import as_maker
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.result_checks import Misfit, ResultCheck
+from zoo_core.envs.slips import MASK_REMEDY, misnamed_mask
 from zoo_core.envs.source import ApiCheck
 from zoo_core.envs.spaces import leaves, name_of
 from zoo_core.envs.wrappers import MASK, layers, prepare
@@ -156,7 +157,7 @@ def cases(env: Any, args: Mapping[str, Any], preprocess: Sequence[Any] | None, s
     tested = EnvUnderTest(env, args, preprocess, seed)
     if tested.is_batch:
         return [case(batch, tested)]
-    rest = (instances, results, observations, finite, seeds, episode_end, cost, algorithms)
+    rest = (instances, results, observations, finite, masks, seeds, episode_end, cost, algorithms)
     following = [case(check, tested, needs="interface", judges=check is not cost) for check in rest]
     return [case(interface, tested), *following]
 
@@ -208,6 +209,13 @@ def finite(tested: EnvUnderTest) -> None:
     """Observations and rewards are finite."""
     if seen := tested.survey.not_finite:
         raise Violation(seen, "A division by zero, the logarithm of zero, or a simulation that has blown up.")
+
+
+def masks(tested: EnvUnderTest) -> None:
+    """Whatever has the name and the shape of an action mask is where training looks for one."""
+    with tested.opened() as env:
+        if seen := misnamed_mask(env, *env.reset(seed=tested.seed)):
+            raise Violation(seen, f"It has the wrong name. {MASK_REMEDY}")
 
 
 def seeds(tested: EnvUnderTest) -> None:

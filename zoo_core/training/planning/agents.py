@@ -112,10 +112,11 @@ def _plan_body(settings: RunSettings, examined: Examined) -> BodyPlan:
         env_factory=examined.factory_name,
         ids=source.request.ids,
     )
+    masks = "; action masks are in use" if source.spaces.action.masked else ""
     notes = [
         f"Preset: {settings.preset}",
         f"Preprocessors: {', '.join(link.text for link in chain) or 'none'} ({examined.reason or 'as asked'})",
-        f"Observations: {source.observations.describe()}{_how_to_change(source, config)}",
+        f"Observations: {source.observations.describe()}{_how_to_change(source, config)}{masks}",
     ]
     if source.masks_after is not None:
         why = "this run began without it" if algorithm.spec.supports.masks else f"{algorithm.spec.name} takes no masks"

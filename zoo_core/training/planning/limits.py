@@ -43,6 +43,7 @@ def cautions(algorithm: Algorithm, config: Config, source: Source) -> Iterator[s
         )
     if source.cannot_copy:
         yield f"The run steps the environment itself, with no evaluation: {source.cannot_copy}. {_MAKE_NEW}"
+    yield from source.slips
     for name in source.normalized_by:
         yield (
             f"{name} keeps statistics that are not saved with the policy, which will act wrongly without them. Remove "
