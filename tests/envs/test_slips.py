@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from tiny_runs import tiny_run
+from zoo_core.api import Episode
 from zoo_core.settings.run import RunSettings
 from zoo_core.testing import env_cases
 from zoo_core.testing.case import CheckFailed
+from zoo_core.training.monitoring.shrunk_episodes import ShrunkEpisodes
 from zoo_core.training.planning.run import plan_run
 
 
@@ -66,3 +69,65 @@ def test_other_flags_and_real_masks_earn_no_warning(name, size, caplog):
     assert not caplog.messages
     line = next(note for note in plan.notes if note.startswith("Observations"))
     assert line.endswith("action masks are in use") == (name == "action_mask")
+
+
+class Corridor(gymnasium.Env):
+    """The first action pushes against the wall."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, slip=None, length=10, size=2):
+        self.observation_space = spaces.Box(0, 99, (size,))
+        self.slip, self.length, self.time = slip, length, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.random(self.observation_space.shape, np.float32)
+        self.time *= self.slip == "clock"
+        return self.place, {}
+
+    def step(self, action):
+        self.time += 1
+        self.place += 0 if self.slip == "stale" else action
+        return self.place, -1.0, False, self.time >= self.length, {}
+
+
+@pytest.mark.parametrize(
+    ("args", "warned"),
+    [
+        ({"slip": "stale"}, True),
+        ({}, False),
+        ({"slip": "stale", "length": 1}, False),
+        ({"slip": "stale", "size": 1}, False),
+    ],
+)
+def test_an_observation_that_no_step_changes_is_named_but_not_in_a_bandit(args, warned, caplog):
+    planned(Corridor, **args)
+    assert ["never changed the observation" in message for message in caplog.messages] == [True] * warned
+
+
+def test_a_run_names_a_clock_that_reset_forgets_in_place_of_stuck_actions(tmp_path, caplog):
+    config = {"num_envs": 4, "rollout_steps": 128, "hidden": [4], "minibatch_size": 512, "epochs": 1}
+    settings = {"steps": 512, "eval_every": 512, "eval_episodes": 1, "config": config}
+    tiny_run(tmp_path, env=Corridor, env_args={"slip": "clock"}, **settings)
+    (warning,) = caplog.messages
+    assert "first 10 steps" in warning
+    assert "zoo check --env" in warning
+
+
+@pytest.mark.parametrize(
+    ("lengths", "found"),
+    [
+        ([30] + [1] * 200, True),
+        ([12, 9, 4] + [1] * 200, True),
+        ([30] + [1] * 199, False),
+        ([1] * 500, False),
+        ([2] + [1] * 500, False),
+        ([30, 1, 7] + [1] * 500, False),
+        ([30] * 500, False),
+    ],
+)
+def test_only_episodes_that_shrink_at_once_and_for_good_count(lengths, found):
+    watch = ShrunkEpisodes("")
+    watch.add(Episode(0, 0.0, length, {}) for length in lengths)
+    assert watch.found == found

@@ -11,7 +11,7 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
-from zoo_core.api import EnvFactory, EnvRequest, InputError, RunError, Spaces, VectorEnv
+from zoo_core.api import EnvFactory, EnvRequest, Episode, InputError, RunError, Spaces, VectorEnv
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
@@ -21,7 +21,7 @@ from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.readings import is_settled, settle
 from zoo_core.envs.sampling import random_play, sample_parts
-from zoo_core.envs.slips import MASK_REMEDY, misnamed_mask
+from zoo_core.envs.slips import MASK_REMEDY, StaleObservations, misnamed_mask
 from zoo_core.envs.spaces import leaves
 from zoo_core.envs.wrappers import MASK, layers, normalizing, prepare
 from zoo_core.preprocessors.action_masks import mask_source
@@ -80,9 +80,15 @@ class Source:
             trial = Copy(*prepare(raw, request.preprocessors or (), request.training), 0, seed)
             kind = compiled_batch([trial], warn=request.training)
         try:
-            seconds = _time_steps((kind or LocalVectorEnv)([trial], observations, actions))
+            batch = (kind or LocalVectorEnv)([trial], observations, actions)
+            batch.reset()
+            stale = StaleObservations(batch, observations.space)
+            seconds = _time_steps(batch, stale.after_step)
         except RunError as error:
             raise InputError(str(error)) from error
+        will_train_itself = isinstance(request.env, Instance) and request.env.obstacle
+        if request.training and not will_train_itself and (warning := stale.warning(seconds)):
+            slips.append(warning)
         registration = gymnasium.registry.get(request.env) if isinstance(request.env, str) else None
         unsaved = trial.unsaved_wrappers()
         unused = places[-1] if places and actions.layout.choices and not actions.layout.masked else None
@@ -221,16 +227,16 @@ class ApiCheck(gymnasium.Wrapper):
         return result
 
 
-def _time_steps(env: VectorEnv) -> float:
+def _time_steps(env: VectorEnv, after_step: Callable[[Sequence[Episode]], None]) -> float:
     layout = env.spaces.action
     actions = np.zeros((1, layout.width), layout.dtype)
-    env.reset()
     times: list[float] = []
     while len(times) < _TIMED_STEPS and sum(times[1:]) < _TIMED_SECONDS:
         if env.masks is not None:
             allowed = np.split(env.masks[0], np.cumsum(layout.choices)[:-1])
             actions[0, : len(allowed)] = [flags.argmax() for flags in allowed]
         start = time.perf_counter()
-        env.step(actions)
+        ended = env.step(actions)
         times.append(time.perf_counter() - start)
+        after_step(ended)
     return float(np.median(times))

@@ -22,6 +22,7 @@ from zoo_core.training.allocator import keep_freed_memory
 from zoo_core.training.callbacks.envs import TrackedEnvs
 from zoo_core.training.context import RunContext
 from zoo_core.training.monitoring.metrics import MetricAverages
+from zoo_core.training.monitoring.shrunk_episodes import ShrunkEpisodes
 from zoo_core.training.worker_sync import LeagueState
 
 
@@ -70,6 +71,7 @@ class LearningAgent:
         self.trainer: Trainer = references.load(self.plan.algorithm.spec.trainer)(self.plan.config, self.context)
         closing.callback(self.trainer.close)
         self.last_report = Report(env_steps=0, updates=0)
+        self.shrunk_episodes = ShrunkEpisodes(name, watching=len(bodies) == 1)  # environments may share rows
         self._objective = Objective.parse(settings.objective)
         self._best: float | None = None
         self._new_best: Policy | None = None
@@ -152,6 +154,7 @@ class LearningAgent:
             raise RunError(f"{self.plan.algorithm.spec.name} reported a step() with no environment steps. Count them.")
         context.steps += int(report.env_steps)
         averages.add(report, self.name)
+        self.shrunk_episodes.add(report.episodes)
         return report
 
     def _with_rival(self, source: Source) -> Source:

@@ -256,12 +256,14 @@ class Run(contextlib.ExitStack):
         if evaluation.capped and not endless and self._is_new("eval/capped"):
             _log.warning(
                 f"{evaluation.capped} evaluation episodes were stopped at {self.settings.eval_max_steps:,} steps. "
-                "Raise --eval-max-steps, or end episodes with --preprocess time-limit."
+                "Raise --eval-max-steps, or end episodes with --preprocess time-limit. If they should have ended, "
+                "`zoo check --env ENV` looks for a slip in the environment."
             )
         stuck = stuck_note(
             self.plan, evaluation.mean_return, progress.tally.recent, progress.steps, progress.ended_by is not None
         )
-        if stuck and self._is_new("eval/stuck"):
+        explained = any(agent.shrunk_episodes.found for agent in self.league.agents.values())
+        if stuck and not explained and self._is_new("eval/stuck"):
             _log.warning(stuck)
         progress.tally.not_finite |= averages.not_finite
         means = {tag: mean for tag, mean in means.items() if math.isfinite(mean)}

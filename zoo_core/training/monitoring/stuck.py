@@ -20,5 +20,6 @@ def stuck_note(plan: RunPlan, evaluated: float, trained: Sequence[float], steps:
         return None
     return (
         f"Evaluation scores {evaluated:,.2f}, far below training's {mean:,.2f}. It plays the likeliest actions, which "
-        "can get stuck where sampled ones do not. Try `zoo eval --stochastic`, and train with --eval-stochastic."
+        "can get stuck where sampled ones do not. Try `zoo eval --stochastic`, and train with --eval-stochastic. "
+        "A reset() that forgets part of the state has the same effect, and `zoo check --env ENV` finds that."
     )
