@@ -124,8 +124,8 @@ def _index(out: Out, x: Value, indices: list[Value | None]) -> Value:
     return take(x.base, _positions(x, x.layout, indices))
 
 
-@rule("index_put", "_index_put_impl")
-def _index_put(out: Out, x: Value, indices: list[Any], source: Value, add: bool = False, unsafe: bool = False) -> Value:
+@rule("index_put")
+def _index_put(out: Out, x: Value, indices: list[Any], source: Value, add: bool = False) -> Value:
     *skipped, mask = indices
     if not any(skipped) and mask.dtype == BOOL and source.size == 1:
         mask = mask.reshape(mask.shape + (1,) * (x.ndim - len(skipped) - mask.ndim))
