@@ -135,7 +135,9 @@ class Leaf:
             observation = observation[key]
         if not self.one_hot:
             value = self._within_limits(np.asarray(observation))
-            out[...] = (np.moveaxis(value, -1, -3) if self.channels_last else value).reshape(out.shape)
+            if self.channels_last:
+                value = np.moveaxis(value.reshape(self.space.shape), -1, -3)
+            out[...] = value.reshape(out.shape)
             return
         out.fill(0)
         if out.size == self.sizes[0] and 0 <= (index := np.asarray(observation).item() - self.first[0]) < out.size:

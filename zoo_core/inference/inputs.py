@@ -1,5 +1,8 @@
 """What a user hands an `Agent`, one observation or a batch of them, as the arrays that a policy takes."""
 
+import itertools
+import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +11,7 @@ from gymnasium import spaces
 
 from zoo_core.api import InputError
 from zoo_core.envs.actions import ActionCodec, Reals
-from zoo_core.envs.observations import ObservationCodec
+from zoo_core.envs.observations import Leaf, ObservationCodec
 from zoo_core.envs.spaces import leaves
 from zoo_core.envs.wrappers import MASK, without_mask
 
@@ -32,6 +35,8 @@ def encode_inputs(codec: ObservationCodec, actions: ActionCodec, observation: An
         batch = np.zeros((1 if rows is None else len(rows), *codec.layout.shape), codec.layout.dtype)
         write = codec.writer(batch)
         for row, item in enumerate([observation] if rows is None else rows):
+            for leaf in codec.leaves:
+                _check_part(leaf, item, "The observation" if rows is None else f"Observation {row} of the batch")
             write(row, item)
     except _MISFITS as error:
         raise InputError(f"The observation is not of {codec.space} ({error}). Step agent.wrap(env) instead.") from error
@@ -54,6 +59,24 @@ def encode_actions(codec: ActionCodec, action: Any, count: int) -> np.ndarray:
     except _MISFITS as error:
         raise InputError(f"Give one action of {codec.space}, or one for each observation ({error}).") from error
     return encoded
+
+
+def _check_part(leaf: Leaf, observation: Any, whose: str) -> None:
+    """Encoding would reshape or broadcast anything of a suitable size, and a network takes NaN."""
+    array, shape = np.asarray(_at(observation, leaf.path)), leaf.space.shape
+    where = f" in {leaf.part.name!r}" if leaf.path else ""
+    if array.shape != shape and not _keeps_order(array.shape, shape):
+        transposed = sorted(array.shape) == sorted(shape)
+        remedy = "Transpose it" if transposed else "Give it as agent.wrap(env) does"
+        raise InputError(f"{whose} has shape {array.shape}{where}, but the policy takes {shape}. {remedy}.")
+    if array.dtype.kind not in "biu" and not np.isfinite(np.asarray(array, np.float32)).all():
+        raise InputError(f"{whose} holds NaN or infinity{where}. Give finite numbers, as in training.")
+
+
+def _keeps_order(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """Whether `given` only joins neighbouring axes of `shape`, or differs in axes of length 1."""
+    cuts, own = ({1, *itertools.accumulate(each, operator.mul)} for each in (given, shape))
+    return math.prod(given) == math.prod(shape) and cuts <= own
 
 
 def _holds_mask(value: Any) -> bool:
