@@ -473,3 +473,14 @@ def test_a_collection_during_the_first_call_is_not_taken_for_the_functions_work(
     assert times
     assert fast.traced
     assert gc.isenabled()
+
+
+def test_the_debug_log_names_the_value_that_made_a_function_compile_again(caplog):
+    settings = SimpleNamespace(gain=2.0)
+    fast = Accelerator().function(lambda x: x * settings.gain)
+    with caplog.at_level("DEBUG", "zoo"):
+        fast(X)
+        settings.gain = 3.0
+        fast(X)
+    (message,) = [message for message in caplog.messages if "compiled again" in message]
+    assert "gain` has changed" in message

@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 import leagues
 import zoo_core
 from tiny_runs import TINY, lines_of, outcome, tiny_run
-from zoo_core.api import InputError
+from zoo_core.api import Callback, Episode, InputError
 from zoo_core.cli.app import app
+from zoo_core.inference.evaluation import Evaluation
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -95,3 +96,26 @@ def test_a_change_that_cannot_take_effect_says_why(algorithm, before, change, me
     with pytest.raises(InputError, match=message):
         zoo_core.resume(tmp_path, steps=100_000, config=change)
     assert (tmp_path / "run.json").read_bytes() == record
+
+
+def test_a_resume_takes_threads_and_confirms_each_setting(tmp_path):
+    tiny_run(tmp_path, steps=16, threads=2, config=TINY["pg"] | {"learning_rate": 0.25})
+    output = zoo("resume", tmp_path, "--steps", 32, "--threads", 1, "--set=learning_rate=0.5", "--set=epochs=2").output
+    assert {line for line in output.splitlines() if line.startswith("Set ")} == {
+        "Set learning_rate to 0.5 (was 0.25)",
+        "Set epochs to 2 (as before)",
+    }
+    assert "threads: 1" in output
+
+
+class Harder(Callback):
+    def on_step(self, run):
+        run.log("level", 2)
+
+
+@pytest.mark.parametrize(("callback", "noted"), [(Harder, True), ("save-policy(every=64)", False)])
+def test_eval_says_that_it_leaves_out_what_callbacks_changed(tmp_path, monkeypatch, callback, noted):
+    tiny_run(tmp_path, steps=16, threads=1, callbacks=[callback])
+    monkeypatch.setattr(zoo_core, "evaluate", lambda *_, **__: Evaluation((Episode(0, 1.0, 1, {}),), 0))
+    for path in (tmp_path, tmp_path / "policy.safetensors"):
+        assert ("as the run began" in zoo("eval", path).output) == noted

@@ -1,10 +1,12 @@
 """`zoo eval`."""
 
 import statistics
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from zoo_core.api import InputError
 from zoo_core.cli.console import Debug, Json, TrustCode, command
 from zoo_core.registry.text import parse_assignments
 
@@ -62,7 +64,23 @@ def evaluate(
             lines = [f"Mean return of {path}: {mean:,.2f}" for path, mean in parts.items()]
         if result.capped:
             lines.append(f"{result.capped} episodes were stopped at the step cap; --max-steps raises it.")
+        if env is None and not env_args and _had_own_callbacks(Path(policy).expanduser()):
+            lines.append(
+                "This is the environment as the run began with it, without any change that its callbacks made. "
+                "--env-arg chooses another level."
+            )
         if video is not None:
             output.data["video"] = video
             lines.append(f"Wrote {video}")
         output.text = "\n".join(lines)
+
+
+def _had_own_callbacks(path: Path) -> bool:
+    """Of a run, or of the run that a policy file lies in. The built-in ones leave environments alone."""
+    from zoo_core.storage.folder import RunFolder
+
+    try:
+        record = RunFolder(path.parent if path.is_file() else path).read_record()
+    except InputError:
+        return False
+    return any(not str(each).startswith(("early-stopping", "save-policy")) for each in record.get("callbacks") or ())

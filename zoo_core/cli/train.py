@@ -95,6 +95,7 @@ def resume(
     workers: Annotated[Text, _option("workers", "W")] = None,
     executor: Annotated[Text, _option("executor", "NAME")] = None,
     address: Annotated[Text, _option("address", "A")] = None,
+    threads: Annotated[Text, _option("threads", "N")] = None,
     device: Annotated[Text, _option("device", "D")] = None,
     max_time: Annotated[Text, _option("max_time", "T")] = None,
     upload: Annotated[Text, _option("upload", "URL")] = None,

@@ -126,7 +126,7 @@ def _resume_locked(folder: RunFolder, changes: dict[str, Any], trust_code: bool,
             del state  # it may map a large file that is about to be deleted
         _attach_extras(run)
         _log.info(f"Resuming at step {progress.steps:,}")
-        _announce(plan, folder, ())
+        _announce(plan, folder, _confirmations(saved, changes, run))
         return run.train(amended(record, plan.settings, folder.location(), progress.steps), starting)
 
 
@@ -202,6 +202,18 @@ def _restore(run: Run, state: Mapping[str, Any], finished: bool, configs: Mappin
         if keys_of_agent:
             with blaming(name):
                 agents[name].trainer.settings_changed(keys_of_agent)
+
+
+def _confirmations(saved: Mapping[str, Any], changes: Mapping[str, Any], run: Run) -> list[str]:
+    """A line for each setting of an algorithm that the resume was given."""
+    asked, before, lines = {*changes, *(changes.get("config") or ())}, configs_in(saved), []
+    for name, agent in run.league.agents.items():
+        for key, new in agent.given_config.items():
+            path = f"{name}.{key}".lstrip(".")
+            if key in asked or path in asked:
+                old = before[name].get(key, "its default")
+                lines.append(f"Set {path} to {new} ({'as before' if old == new else f'was {old}'})")
+    return lines
 
 
 def _announce(plan: RunPlan, folder: RunFolder, notes: Sequence[str]) -> None:

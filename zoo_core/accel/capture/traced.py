@@ -104,6 +104,8 @@ class TracedFunction:
             if self._traces:
                 self._warn(f"needs over {MAX_TRACES} traces; keep shapes fixed and pass changing numbers as arrays")
             return self._eager(*args)
+        if stale and _log.isEnabledFor(logging.DEBUG):
+            _log.debug("%s is compiled again, since `%s` has changed.", self._name, stale[0].guard.changed_value())
         # The body may run again only once this call has shown that doing so changes nothing in Python.
         # If the function itself is at fault, this raises, and nothing is held against the next call.
         with Probe(self._eager.fn) as probe:
