@@ -106,12 +106,13 @@ def test_an_observation_that_no_step_changes_is_named_but_not_in_a_bandit(args, 
     assert ["never changed the observation" in message for message in caplog.messages] == [True] * warned
 
 
-def test_a_run_names_a_clock_that_reset_forgets_in_place_of_stuck_actions(tmp_path, caplog):
-    config = {"num_envs": 4, "rollout_steps": 128, "hidden": [4], "minibatch_size": 512, "epochs": 1}
-    settings = {"steps": 512, "eval_every": 512, "eval_episodes": 1, "config": config}
-    tiny_run(tmp_path, env=Corridor, env_args={"slip": "clock"}, **settings)
+@pytest.mark.parametrize("made", [False, True])
+def test_a_run_names_a_clock_that_reset_forgets(made, tmp_path, caplog):
+    config = {"num_envs": 8, "rollout_steps": 36, "hidden": [4], "minibatch_size": 288, "epochs": 1}
+    env = Corridor("clock") if made else lambda: Corridor("clock")
+    tiny_run(tmp_path, env=env, env_args={}, steps=288, eval_every=288, eval_episodes=1, threads=1, config=config)
     (warning,) = caplog.messages
-    assert "first 10 steps" in warning
+    assert "ends after a single step" in warning
     assert "zoo check --env" in warning
 
 

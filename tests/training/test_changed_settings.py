@@ -99,13 +99,13 @@ def test_a_change_that_cannot_take_effect_says_why(algorithm, before, change, me
 
 
 def test_a_resume_takes_threads_and_confirms_each_setting(tmp_path):
-    tiny_run(tmp_path, steps=16, threads=2, config=TINY["pg"] | {"learning_rate": 0.25})
-    output = zoo("resume", tmp_path, "--steps", 32, "--threads", 1, "--set=learning_rate=0.5", "--set=epochs=2").output
+    tiny_run(tmp_path, steps=16, threads=1, config=TINY["pg"] | {"learning_rate": 0.25})
+    output = zoo("resume", tmp_path, "--steps", 32, "--threads", 2, "--set=learning_rate=0.5", "--set=epochs=2").output
     assert {line for line in output.splitlines() if line.startswith("Set ")} == {
         "Set learning_rate to 0.5 (was 0.25)",
         "Set epochs to 2 (as before)",
     }
-    assert "threads: 1" in output
+    assert "threads: 2" in output
 
 
 class Harder(Callback):

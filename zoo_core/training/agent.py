@@ -8,6 +8,7 @@ from typing import Any
 from zoo_core.api import EnvSource, Policy, Report, RunError, Trainer
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.batched.mixed import Clock, MixedSource
+from zoo_core.envs.given.instances import Instance
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.inference.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
@@ -71,7 +72,9 @@ class LearningAgent:
         self.trainer: Trainer = references.load(self.plan.algorithm.spec.trainer)(self.plan.config, self.context)
         closing.callback(self.trainer.close)
         self.last_report = Report(env_steps=0, updates=0)
-        self.shrunk_episodes = ShrunkEpisodes(name, watching=len(bodies) == 1)  # environments may share rows
+        given = self.plan.source.request.env
+        played = given.opening_steps if isinstance(given, Instance) else 0
+        self.shrunk_episodes = ShrunkEpisodes(name, played, watching=len(bodies) == 1)  # environments may share rows
         self._objective = Objective.parse(settings.objective)
         self._best: float | None = None
         self._new_best: Policy | None = None

@@ -36,6 +36,8 @@ class Instance:
 
     def __init__(self, original: Any) -> None:
         self.original, self.__name__ = original, references.short_name(original)
+        self.opening_steps = 0
+        """How many steps of its first episode were seen to pass, when the original was played to test a copy."""
         self.obstacle = self._try_copying()
         """Why it cannot be copied, if it cannot."""
 
@@ -68,6 +70,7 @@ class Instance:
                 expected = _record(_play(self.lend(), 0))
         except Exception:  # a fault of its own, which examining it names
             return "it fails when it is played"
+        self.opening_steps = sum(1 for _ in itertools.takewhile(lambda step: not np.any(step[2:]), expected[1:]))
         # The original is played in between, to show state that the two share.
         with separate_globals(0), contextlib.suppress(Exception):
             steps = _in_turn(_play(as_batch(twin) or twin, 0), _play(self.lend(), 1))

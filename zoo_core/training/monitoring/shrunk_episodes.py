@@ -13,10 +13,11 @@ _ENOUGH_EPISODES = 200
 class ShrunkEpisodes:
     """A bandit has one-step episodes from the start, and a policy that learns to quit mixes them with longer ones."""
 
-    def __init__(self, whose: str, watching: bool = True) -> None:
+    def __init__(self, whose: str, played: int = 0, watching: bool = True) -> None:
+        """`played` steps of a first episode went by before training, which may never see a long one itself."""
         self.found = False
         self._whose, self._watching = whose, watching
-        self._earlier_steps: collections.Counter[int] = collections.Counter()
+        self._earlier_steps: dict[int, int] = collections.defaultdict(lambda: played)
         self._shrunk_rows: set[int] = set()
         self._count = 0
 
@@ -33,12 +34,12 @@ class ShrunkEpisodes:
                 self._shrunk_rows.add(episode.row)
                 self._count += 1
                 if self._count == _ENOUGH_EPISODES:
-                    self._warn(self._earlier_steps[episode.row])
+                    self._warn()
 
-    def _warn(self, steps: int) -> None:
+    def _warn(self) -> None:
         self.found, self._watching = True, False
         logging.getLogger("zoo").warning(
-            f"Episodes{self._whose and f' of {self._whose}'} were longer at first, but since a copy's first {steps:,} "
-            "steps every one has ended after a single step. reset() probably forgets part of the state, such as a "
-            "step counter. `zoo check --env ENV` finds what carries over."
+            f"Episodes{self._whose and f' of {self._whose}'} were longer at first, but now every one ends after a "
+            "single step. reset() probably forgets part of the state, such as a step counter. `zoo check --env ENV` "
+            "finds what carries over."
         )
