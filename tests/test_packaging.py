@@ -119,7 +119,7 @@ def test_the_tutorial_installs_trains_resumes_and_uninstalls_a_plugin(venv, tmp_
         else:
             shown.append(venv.run("sh", "-ec", text, cwd=tmp_path))
     assert "zoo-my-algo" in shown[0]
-    assert "my-algo: 17 passed" in shown[0]
+    assert "my-algo: 19 passed" in shown[0]
     assert "my-algo " not in shown[-1].partition("Found existing")[0]
 
     def metrics(run):

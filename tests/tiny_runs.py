@@ -89,7 +89,7 @@ def tiny_run(out, algorithm="pg", **changes):
     """Six steps of `pg`, each with a log line and a checkpoint."""
     settings = {
         "env": "small_envs:Drift",
-        "env_args": {"continuous": algorithm in ("sac", "pg")},
+        "env_args": {"continuous": algorithm in ("sac", "pg", *CONTINUOUS_ONLY)},
         "config": changes.get("config") or TINY[algorithm],
         "steps": 96,
         "workers": 1,

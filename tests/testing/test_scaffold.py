@@ -43,4 +43,4 @@ def test_nothing_is_overwritten(zoo, tmp_path):
 def test_its_own_tests_pass(install, tmp_path):
     install()
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path / "plugin", capture_output=True, text=True)
-    assert "18 passed" in done.stdout, done.stdout
+    assert "20 passed" in done.stdout, done.stdout
