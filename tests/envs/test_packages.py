@@ -19,6 +19,7 @@ from zoo_core.preprocessors.grid_worlds import word_ids
 QUIET = {"preset": "none", "workers": 1, "threads": 1, "eval_every": 0, "tensorboard": False, "config": TINY["pg"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "env", "parts"),
     [

@@ -162,6 +162,7 @@ def test_a_token_outside_its_space_is_named(tmp_path):
         zoo_core.train("ppo", env, out=tmp_path, steps=32, config=TINY["pg"] | {"read_as": "tokens"}, **QUIET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "sac", "es"])
 def test_a_reading_is_saved_resumed_and_exported(tmp_path, algorithm):
     space = Dict(words=WORDS, flags=Box(0, 1, (7, 7, 2), bool), table=Box(-5, 5, (2, 3)))

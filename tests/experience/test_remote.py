@@ -71,6 +71,7 @@ def test_a_checkpoint_resumes_with_any_number_of_workers():
     twins.agree(unbroken, local)
 
 
+@pytest.mark.slow
 def test_a_lost_workers_rollout_is_redone_exactly(tmp_path, caplog):
     source, trigger = breakable(tmp_path)
     twins = Twins(source, recurrent=True)

@@ -35,6 +35,7 @@ def test_a_search_mends_a_poor_setting_on_fresh_seeds(tmp_path, search):
     assert alone.eval_return == data["runs"][0]["final_return"]
 
 
+@pytest.mark.slow
 def test_neither_a_break_nor_when_pruning_is_noticed_changes_a_search(tmp_path, search, monkeypatch):
     search["search"]["final_seeds"] = 1
     run_experiment(search, out=tmp_path / "unbroken")

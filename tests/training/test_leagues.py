@@ -128,6 +128,7 @@ def test_a_frozen_policy_is_learnt_against_and_kept_with_the_run(tmp_path):
     assert against_chance.mean_return == pytest.approx(2, abs=0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "roster",
     [

@@ -158,6 +158,7 @@ def test_a_run_starts_again_from_the_weights_that_it_first_had(tmp_path):
         zoo_core.resume(without_copy, observers=[])
 
 
+@pytest.mark.slow
 def test_a_league_starts_again_with_the_frozen_policy_that_it_first_had(tmp_path):
     source = zoo_core.train(agents=RIVALS, env=GUESSING, steps=16, out=tmp_path / "source", **QUIET).run_dir
     frozen = {"name": "hider", "policy": source / "policy.hider.safetensors", "ids": "hider_0"}

@@ -13,6 +13,7 @@ QUIET = {"tensorboard": False, "workers": 1, "threads": 1}
 SMALL = {"hidden": [8], "recurrent_size": 8, "num_envs": 2, "rollout_steps": 7}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["a2c", "a3c"])
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_neither_checkpoints_evaluation_nor_a_resume_change_what_is_learnt(tmp_path, algorithm, recurrent):

@@ -29,6 +29,7 @@ def test_sequences_cover_the_rollout_once_and_start_from_their_own_state():
         assert np.array_equal(minibatch.resets.ravel(), minibatch.actions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observations", "actions", "mask", "config"),
     [

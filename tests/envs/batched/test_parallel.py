@@ -83,6 +83,7 @@ def test_an_id_registered_in_a_function_works_in_workers(processes, monkeypatch)
     assert_equal(trace(parallel, 10), trace(started(source.open(range(2))), 10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "deadline", "workers"), [("exit", None, 2), ("hang", 2.0, 1)])
 def test_a_lost_share_is_cut_off_and_begins_new_episodes(fault, deadline, workers, tmp_path, caplog):
     source, trigger = breakable(tmp_path)

@@ -120,6 +120,7 @@ def test_a_stopped_run_is_finished_until_it_is_extended(tmp_path, caplog):
     assert [entry for entry in diary.entries if entry[0] == "start"] == [("start", 0)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action", "message"),
     [
