@@ -34,8 +34,6 @@ def bind_launches(work: Callable[[], Any]) -> tuple[Callable[[], None], Any] | N
         assert isinstance(instruction, Instruction)
         if status := instruction.emit(f, at):
             f.return_if(f.let(f"icmp ne i64 {status}, 0"), status)
-    f.do("ret i64 0")
-    text = "\n".join([f.text("i64 @entry(ptr %table)"), *sorted(f.declarations), "attributes #0 = { nounwind }"])
-    code = native.load(text, host())
+    code = native.load(f.as_module(), host())
     table = np.array([each if isinstance(each, int) else each.ctypes.data for each in pointees], np.uintp)
     return native.as_function(code.address, table.ctypes.data, False, (code, table, pointees, tape)), result

@@ -82,7 +82,7 @@ class Loop:
         """How many turns can pass before a compiled function is due to check itself, in a turn of plain Python."""
         most = self._capacity
         for trace, uses in self._traces:
-            most = min(most, ((1 << trace.calls.bit_length()) - 1 - trace.calls) // uses)
+            most = min(most, trace.calls_before_check() // uses)
         return most
 
     def gather_from(self, minibatches: Minibatches, group: list[np.ndarray], first: int) -> None:
@@ -185,8 +185,7 @@ class Loop:
             return []
 
         f.loop(0, f.let(f"load i64, ptr {control(_TURNS)}"), turn)
-        f.do("ret i64 0")
-        return "\n".join([f.text("i64 @entry(ptr %table)"), *sorted(f.declarations), "attributes #0 = { nounwind }"])
+        return f.as_module()
 
 
 def _gather(f: Function, target: str, column: str, rows: str, count: int, size: int, length: int) -> None:

@@ -69,6 +69,12 @@ class Function:
         self._numbers = count()
         self._block = "start"
 
+    def as_module(self) -> str:
+        """End the function with the status 0, and give a module in which it is `entry`."""
+        self.do("ret i64 0")
+        lines = [self.text("i64 @entry(ptr %table)"), *sorted(self.declarations), "attributes #0 = { nounwind }"]
+        return "\n".join(lines)
+
     def text(self, signature: str) -> str:
         return "\n".join([f"define {signature} #0 {{", "start:", *self._stack, *self._lines, "}"])
 

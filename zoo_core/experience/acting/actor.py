@@ -108,8 +108,7 @@ class Actor:
         while step < steps and not (until_idle and not self.env.active.any()):
             start = step
             if self._bound is not None and (trace := self._trace).guard.holds():
-                # Calls 2, 4, 8, ... of a trace are checked against PyTorch, so those steps are taken in Python.
-                unchecked = (1 << trace.calls.bit_length()) - 1 - trace.calls
+                unchecked = trace.calls_before_check()
                 self._filling = self._bound
                 step = self._bound.run(start, min(steps, start + unchecked), rollout.episodes, until_idle)
                 trace.calls += step - start
