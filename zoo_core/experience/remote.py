@@ -1,24 +1,27 @@
 """Collects whole rollouts in workers, for executors where a message a step would be too dear."""
 
 import copy
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from zoo_core.accel import Accelerator
-from zoo_core.api import EnvAccess, EnvCall, EnvSource, Executor, Extra, InputError, Policy, Rollout
+from zoo_core.api import EnvAccess, EnvCall, EnvSource, Executor, Extra, Policy, Rollout
 from zoo_core.envs.batched.shares import split_rows
 from zoo_core.experience.acting.actor import Actor
 from zoo_core.experience.acting.rollouts import empty_rollout, in_order_of_ending
-
-# What a step began with is nearly always what the step before led to, so only the exceptions travel.
-_FOLLOWS = {"observations": "successors", "states": "successor_states"}
-_ALIGNMENT = 64
+from zoo_core.experience.acting.transfer import (
+    WeightReceiver,
+    join_env_states,
+    pack,
+    split_env_state,
+    unpack,
+    weight_offsets,
+    weights_as_bytes,
+)
 
 
 class RemoteCollector(EnvAccess):
@@ -58,7 +61,7 @@ class RemoteCollector(EnvAccess):
             self._rollout = empty_rollout(self._spaces, steps, self.rows, self._policy.state_size, self._fields)
         rollout = self._rollout
         noise = self._policy.draw_noise(self._rng, steps, self.rows)
-        weights = [(tensor.numpy(force=True), tensor.data_ptr() % _ALIGNMENT) for tensor in _tensors(self._policy)]
+        weights = weights_as_bytes(self._policy), weight_offsets(self._policy)
 
         def order(rows: slice) -> tuple[Any, ...]:
             return weights, self._state[rows], noise[:, rows], rows, self.rows
@@ -67,7 +70,7 @@ class RemoteCollector(EnvAccess):
         rollout.episodes, rollout.env_steps = [], 0
         for index, (rows, piece) in enumerate(zip(self._rows, pieces, strict=True)):
             piece = piece or self._ask(index, "collect", *order(rows))
-            _merge(rollout, rows, piece)
+            _merge(rollout, rows, unpack(piece.fields, rows.start))
             self._state[rows], self._env_states[index] = piece.state, piece.env_state
         rollout.episodes = in_order_of_ending(rollout.episodes, rollout.resets)
         return rollout
@@ -80,17 +83,10 @@ class RemoteCollector(EnvAccess):
         return answers
 
     def state_dict(self) -> dict[str, Any]:
-        env: dict[str, Any] = {"shares": self._env_states}
-        if all(state.keys() == {"copies"} for state in self._env_states):
-            env = {"copies": [each for state in self._env_states for each in state["copies"]]}
-        return {"env": env, "state": self._state, "rng": self._rng.bit_generator.state}
+        return {"env": join_env_states(self._env_states), "state": self._state, "rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        env = state["env"]
-        if "copies" in env:
-            shares = [{"copies": env["copies"][share]} for share in self._copies]
-        elif len(shares := env.get("shares", [env])) != len(self._copies):
-            raise InputError(f"These environments were saved in {len(shares)} batches. Resume with as many workers.")
+        shares = split_env_state(state["env"], self._copies)
         self._state[...], self._rng.bit_generator.state = state["state"], state["rng"]
         for index, share in enumerate(shares):
             self._workers.send(index, "load", share)
@@ -128,7 +124,7 @@ class _RolloutWorker:
     ) -> None:
         self._env, self._policy = source.open(copies), copy.deepcopy(policy)
         self._actor = Actor(self._env, self._policy, Accelerator(enabled=accelerated), fields)
-        self._started = self._aligned = False
+        self._weights, self._started = WeightReceiver(self._policy), False
 
     def reset(self) -> tuple[int, dict[str, Any]]:
         self._env.reset()
@@ -144,50 +140,25 @@ class _RolloutWorker:
         return (self._env.dispatch(request), self._env.state_dict()) if self._started else None
 
     def collect(
-        self, weights: list[tuple[np.ndarray, int]], state: np.ndarray, noise: np.ndarray, rows: slice, all_rows: int
+        self, weights: tuple[np.ndarray, list[int]], state: np.ndarray, noise: np.ndarray, rows: slice, all_rows: int
     ) -> _WorkerRollout | None:
         if not self._started:
             return None
-        for tensor, (values, offset) in zip(_tensors(self._policy), weights, strict=True):
-            if not self._aligned and tensor.numel():
-                _realign(tensor, offset)
-            tensor.detach().numpy()[...] = values
-        self._aligned = True
+        self._weights.take(*weights)
         self._actor.act_within(rows, all_rows)
         self._actor.state[...] = state
-        rollout = self._actor.collect(len(noise), noise)
-        fields = {field.name: getattr(rollout, field.name) for field in dataclasses.fields(rollout)}
-        for name, source in _FOLLOWS.items():
-            differs = np.ones(rollout.rewards.shape, bool)
-            unequal = fields[name][1:].view(np.uint8) != fields[source][:-1].view(np.uint8)
-            differs[1:] = unequal.any(axis=tuple(range(2, unequal.ndim)))
-            fields[name] = differs, fields[name][differs]
+        fields = pack(self._actor.collect(len(noise), noise))
         return _WorkerRollout(fields, self._actor.state, self._env.state_dict())
 
     def close(self) -> None:
         self._env.close()
 
 
-def _tensors(policy: Policy) -> list[torch.Tensor]:
-    return [*policy.parameters(), *policy.buffers()]
-
-
-def _realign(tensor: torch.Tensor, offset: int) -> None:
-    """Start the tensor at the driver's offset from an aligned address, on which PyTorch's rounding depends."""
-    room = tensor.new_empty(tensor.numel() + _ALIGNMENT)
-    tensor.data = room.as_strided(tensor.shape, torch.empty_like(tensor).stride(), offset // tensor.element_size())
-
-
-def _merge(rollout: Rollout, rows: slice, piece: _WorkerRollout) -> None:
-    for name, values in piece.fields.items():
+def _merge(rollout: Rollout, rows: slice, piece: Rollout) -> None:
+    for name, values in vars(piece).items():
         if isinstance(values, np.ndarray):
             getattr(rollout, name)[:, rows] = values
-    for name, values in piece.fields["extras"].items():
+    for name, values in piece.extras.items():
         rollout.extras[name][:, rows] = values
-    for name, source in _FOLLOWS.items():
-        differs, exceptions = piece.fields[name]
-        merged = getattr(rollout, name)[:, rows]
-        merged[1:] = piece.fields[source][:-1]
-        merged[differs] = exceptions
-    rollout.episodes += [episode._replace(row=episode.row + rows.start) for episode in piece.fields["episodes"]]
-    rollout.env_steps += piece.fields["env_steps"]
+    rollout.episodes += piece.episodes
+    rollout.env_steps += piece.env_steps
