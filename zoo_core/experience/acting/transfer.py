@@ -1,4 +1,4 @@
-"""What travels between the driver and a worker that collects whole rollouts: weights, rollouts and environment state."""
+"""What travels between the driver and a worker that collects whole rollouts: weights, steps and environment state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
