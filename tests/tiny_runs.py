@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 
 import pytest
 import safetensors
@@ -18,6 +19,7 @@ TINY = {
     "ppo": ON_POLICY | {"minibatch_size": 16, "epochs": 1, "recurrent": True, "recurrent_size": 4},
     "a2c": ON_POLICY,
     "a3c": ON_POLICY | {"recurrent_size": 4},
+    "impala": ON_POLICY | {"deterministic": True, "recurrent": True, "recurrent_size": 4},
     "dqn": REPLAY | {"num_envs": 2, "target_every": 10},
     "qr-dqn": REPLAY | {"num_envs": 2, "target_every": 10, "quantiles": 3},
     "rainbow": REPLAY | {"num_envs": 2, "target_every": 10, "hidden": [], "head_size": 4, "atoms": 5},
@@ -59,7 +61,8 @@ def trained(algorithm, env, out, steps, config=None, *, trainer=None, **settings
 def lines_of(folder):
     """`metrics.jsonl` without the figures that depend on the clock."""
     lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [{tag: value for tag, value in line.items() if not tag.startswith("time/")} for line in lines]
+    timed = re.compile("time/|async/(?!lag)")
+    return [{tag: value for tag, value in line.items() if not timed.match(tag)} for line in lines]
 
 
 def contents(policy):

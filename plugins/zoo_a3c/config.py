@@ -1,6 +1,9 @@
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from zoo_core.api import ActorCriticConfig, MemoryUse, ParallelWork
+from zoo_core.experience import AsyncConfig
 from zoo_core.losses import Schedule, scheduled
 from zoo_core.nets import OptimizerConfig
 
@@ -42,3 +45,24 @@ class A3CConfig(A2CConfig):
 
     def parallel_work(self) -> ParallelWork:
         return ParallelWork(None, lockstep=False)
+
+
+class IMPALAConfig(AsyncConfig, A2CConfig):
+    num_envs: int = Field(16, ge=1, description="Environment copies in all, and the rollouts in each batch.")
+    rollout_steps: int = Field(20, ge=1, description="Steps of a copy in each of its rollouts.")
+    learning_rate: float = Field(2e-3, gt=0, description="The optimiser's step size at the start of the run.")
+    gae_lambda: float = Field(0.95, ge=0, le=1, description="V-trace's lambda. 0 gives one-step targets.")
+    rho_clip: float = Field(1.0, gt=0, description="The largest importance weight of a step's own error.")
+    c_clip: float = Field(1.0, gt=0, description="The largest weight with which later errors are carried back a step.")
+
+    @model_validator(mode="after")
+    def _converges(self) -> Self:
+        if self.c_clip > self.rho_clip:
+            raise ValueError("V-trace needs c_clip to be at most rho_clip")
+        return self
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        use = super().memory_use(workers)
+        return use._replace(
+            observations=use.observations + 2 * self.rollouts_ahead * self.num_envs * self.rollout_steps
+        )

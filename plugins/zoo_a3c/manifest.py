@@ -25,4 +25,13 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             supports=Supports(masks=True, recurrence=True, reproducible="one-worker"),
             presets="zoo_a3c:presets/a3c.toml",
         ),
+        AlgorithmSpec(
+            name="impala",
+            summary="Actor-critic whose workers keep acting while it learns, corrected for their lag by V-trace",
+            trainer="zoo_a3c.impala:IMPALA",
+            policy="zoo_core.nets:ActorCritic",
+            config="zoo_a3c.config:IMPALAConfig",
+            supports=Supports(masks=True, recurrence=True, reproducible="one-worker"),
+            presets="zoo_a3c:presets/impala.toml",
+        ),
     ]

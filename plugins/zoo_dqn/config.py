@@ -36,6 +36,9 @@ class DQNConfig(EpsilonConfig, OptimizerConfig, OffPolicyConfig):
     huber_delta: float = Field(1.0, gt=0, description="The TD error beyond which the loss is linear.")
     max_grad_norm: float = Field(10.0, gt=0, description="Gradients are scaled down to this norm.")
     adam_epsilon: float = Field(1e-8, gt=0, description="Added to the denominator of Adam's step.")
+    epsilon_spread: float = Field(
+        0.0, ge=0, le=100, description="Copy i of n has epsilon ** (1 + this * i / (n - 1)) for its own. Ape-X has 7."
+    )
 
     def parallel_work(self) -> ParallelWork:
         return ParallelWork(self.num_envs, lockstep=True)
@@ -62,9 +65,11 @@ class RainbowConfig(DQNConfig):
     )
 
     @model_validator(mode="after")
-    def _range_holds_atoms(self) -> Self:
+    def _parts_fit(self) -> Self:
         if self.v_max - self.v_min <= 1e-3 * max(abs(self.v_min), abs(self.v_max)):
             raise ValueError(f"v_max={self.v_max:g} must be well above v_min={self.v_min:g}")
+        if self.noisy and self.epsilon_spread:
+            raise ValueError("noisy layers use no epsilon, so set noisy=false or leave out epsilon_spread")
         return self
 
 

@@ -12,6 +12,8 @@ from zoo_core.losses import best_actions
 from zoo_core.nets import Normalizer, Torso, linear
 from zoo_dqn.config import DQNConfig
 
+_OUTWEIGHING = np.float32(1e30)
+
 
 @njit(cache=True)
 def _epsilon_greedy_noise(rows: np.ndarray, threshold: float) -> None:
@@ -21,7 +23,7 @@ def _epsilon_greedy_noise(rows: np.ndarray, threshold: float) -> None:
         for value in row:  # `row.max()` would add a second to the first run
             explores |= value > threshold
         for index in range(len(row)):
-            row[index] *= np.float32(1e30 if explores else 0)
+            row[index] *= _OUTWEIGHING if explores else np.float32(0)
 
 
 def dueling_outputs(state_outputs: Tensor, advantages: Tensor) -> Tensor:
@@ -57,6 +59,8 @@ class QNetwork(nn.Module):
 class QPolicy(Policy):
     network_class: ClassVar[Any] = QNetwork
     """Built from the config and the spaces, with `forward` and `scores` as on `QNetwork`."""
+    epsilon_spread = 0.0
+    """Only the trainer's live network has one, since its rows are always the same environment copies."""
 
     def __init__(self, config: DQNConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
@@ -86,6 +90,10 @@ class QPolicy(Policy):
         """With chance epsilon, a row gets random scores that outweigh its Q values. The others get zeros."""
         options = self.spaces.action.options
         noise = rng.random((-(-steps // self.hold), rows, options), np.float32)
+        if self.epsilon_spread:
+            epsilons = self.epsilon ** np.linspace(1, 1 + self.epsilon_spread, rows)
+            explores = noise.max(2) > (1 - epsilons) ** (1 / options)
+            return self.held(noise * (explores[..., None] * _OUTWEIGHING), steps)
         _epsilon_greedy_noise(noise.reshape(-1, options), (1 - self.epsilon) ** (1 / options))
         return self.held(noise, steps)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from zoo_core.accel import Burst, advance, current, every
-from zoo_core.api import Context, Report, Trainer
+from zoo_core.api import Context, Policy, Report, Trainer
 from zoo_core.experience import OffPolicyLoop, Replay
 from zoo_core.losses import huber, q_targets, scheduled
 from zoo_core.nets import hard_update, new_optimizer, polyak_update, target_network
@@ -26,6 +26,7 @@ class DQN(Trainer):
     def __init__(self, config: DQNConfig, context: Context) -> None:
         super().__init__(config, context)
         self.network = context.new_policy()
+        self.network.epsilon_spread = config.epsilon_spread
         self.target, self.target_parameters = target_network(self.network.q)
         self.optimizer = new_optimizer(
             config, self.network, eps=config.adam_epsilon, max_grad_norm=config.max_grad_norm
@@ -53,6 +54,11 @@ class DQN(Trainer):
         )
         schedules = {"epsilon": network.epsilon} | ({"learning_rate": learning_rate} if report.updates else {})
         return dataclasses.replace(report, metrics={**report.metrics, **schedules})
+
+    def policy(self) -> Policy:
+        policy: Any = super().policy()
+        policy.epsilon_spread = 0.0
+        return policy
 
     def epsilon(self, progress: float) -> float:
         return self.config.epsilon_at(progress)

@@ -11,6 +11,7 @@ CASES = {
     "ppo": ("ppo", "CartPole-v1", {"recurrent": False, "minibatch_size": 6, "epochs": 3}),
     "recurrent ppo": ("ppo", "CartPole-v1", {"minibatch_size": 12, "sequence_steps": 4, "epochs": 3}),
     "pg stopping early": ("pg", "Pendulum-v1", {"max_kl": 1e-5, "epochs": 6}),
+    "impala": ("impala", "Pendulum-v1", {"rollout_steps": 4}),
     "a2c": ("a2c", "Pendulum-v1", {"rollout_steps": 4}),
     "a3c": ("a3c", "CartPole-v1", {"rollout_steps": 4}),
     "prioritized dqn": ("dqn", "CartPole-v1", {"updates_per_train": 3}),

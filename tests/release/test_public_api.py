@@ -26,8 +26,9 @@ MODULES = [
 ]
 SUBCLASSED = {
     "zoo_a3c.a2c": ["A2C"],
+    "zoo_a3c.impala": ["IMPALA", "Sequences"],
     "zoo_a3c.a3c": ["A3C"],
-    "zoo_a3c.config": ["A2CConfig", "A3CConfig"],
+    "zoo_a3c.config": ["A2CConfig", "A3CConfig", "IMPALAConfig"],
     "zoo_dqn.config": ["DQNConfig"],
     "zoo_dqn.policy": ["QNetwork", "QPolicy"],
     "zoo_dqn.trainer": ["DQN"],

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import uuid
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from zoo_core.api import RunError
 
@@ -36,6 +36,15 @@ class ArrayHandle:
 
     def release(self) -> None:
         _reachable.pop(self.name, None)
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """An array for some calls to read. Its room is given back once the driver drops this object."""
+
+    handle: ArrayHandle
+    reference: Any = None
+    """Where a cluster keeps it."""
 
 
 @dataclass(frozen=True)

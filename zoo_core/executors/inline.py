@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api import Published
+from zoo_core.executors.arrays import Broadcast
 from zoo_core.executors.host import Host
 from zoo_core.executors.pool import Pool, PoolExecutor
 
@@ -16,7 +17,7 @@ from zoo_core.executors.pool import Pool, PoolExecutor
 class InlineExecutor(PoolExecutor):
     """Runs each call as it is sent. Nothing can interrupt a call here, so there is no deadline."""
 
-    def _pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
+    def unbuilt_pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
         return _InlinePool(self, builders, seed)
 
     def publish(self, array: np.ndarray) -> Published:
@@ -32,13 +33,13 @@ class _InlinePool(Pool):
         self._random: dict[int, _GlobalRandom] = {}
         self._answers: dict[int, Any] = {}
 
-    def _encode(self, method: str, args: tuple[Any, ...]) -> Any:
+    def encode(self, method: str, args: tuple[Any, ...]) -> Any:
         return method, _copied(args)
 
-    def _launch(self, index: int) -> None:
+    def launch(self, index: int) -> None:
         self._hosts[index], self._random[index] = Host(), _GlobalRandom()
 
-    def _transmit(self, index: int, request: Any) -> None:
+    def transmit(self, index: int, request: Any, attached: Broadcast | None = None) -> None:
         drivers = _GlobalRandom()
         self._random[index].restore()
         try:
@@ -50,13 +51,13 @@ class _InlinePool(Pool):
             self._random[index] = _GlobalRandom()
             drivers.restore()
 
-    def _ready(self, indices: list[int], timeout: float | None) -> list[int]:
+    def ready(self, indices: list[int], timeout: float | None) -> list[int]:
         return indices
 
-    def _fetch(self, index: int) -> Any:
+    def fetch(self, index: int) -> Any:
         return self._answers.pop(index)
 
-    def _stop(self, index: int) -> None:
+    def stop(self, index: int) -> None:
         del self._hosts[index]
 
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from zoo_core.api import Executor, InputError, RunError, Workers
-from zoo_core.executors.arrays import ArrayHandle
+from zoo_core.executors.arrays import ArrayHandle, Broadcast
 from zoo_core.executors.host import BUILD, CLOSE, Failure
 
 _log = logging.getLogger("zoo")
@@ -24,6 +25,13 @@ CLOSE_SECONDS = 5.0
 
 class WorkerLost(Exception):
     """Its text completes "Worker 3 ..."."""
+
+
+def used_up(index: int, reason: str, restarts: int) -> str:
+    return (
+        f"Worker {index} {reason}, and its {restarts} replacements are used up. Look for a crash or a hang in the "
+        "environment, a lack of memory, or a deadline that is too short."
+    )
 
 
 class _Call(NamedTuple):
@@ -41,27 +49,34 @@ class Pool(Workers):
         self._replaced = [0] * len(builders)
         self._calls: dict[int, _Call] = {}  # oldest first, so that no worker is starved
         self._launched: set[int] = set()
-        self._builds = [self._encode(BUILD, (builder, seed, index)) for index, builder in enumerate(builders)]
+        self.builds = [self.encode(BUILD, (builder, seed, index)) for index, builder in enumerate(builders)]
 
     @abstractmethod
-    def _launch(self, index: int) -> None: ...
+    def launch(self, index: int) -> None: ...
 
     @abstractmethod
-    def _transmit(self, index: int, request: Any) -> None:
-        """Hand over a request. If the worker is gone, `_fetch` reports it."""
+    def transmit(self, index: int, request: Any, attached: Broadcast | None = None) -> None:
+        """Hand over a request. If the worker is gone, `fetch` reports it."""
 
     @abstractmethod
-    def _ready(self, indices: list[int], timeout: float | None) -> list[int]:
+    def ready(self, indices: list[int], timeout: float | None) -> list[int]:
         """Those that have answered or died, in the given order; it may give none before the timeout."""
 
     @abstractmethod
-    def _fetch(self, index: int) -> Any:
+    def fetch(self, index: int) -> Any:
         """The answer of a ready worker, or `WorkerLost`."""
 
     @abstractmethod
-    def _stop(self, index: int) -> None: ...
+    def stop(self, index: int) -> None: ...
 
-    def _encode(self, method: str, args: tuple[Any, ...]) -> Any:
+    def read_ahead(self, index: int) -> None:
+        """Prepare a worker that was just launched for a `Pipeline`, which sends calls before the last is answered."""
+
+    def broadcast(self, array: np.ndarray) -> Broadcast:
+        """Only a pool whose workers run beside the driver has this, and can carry a `Pipeline`."""
+        raise NotImplementedError
+
+    def encode(self, method: str, args: tuple[Any, ...]) -> Any:
         try:
             return cloudpickle.dumps((method, args))
         except (pickle.PicklingError, TypeError) as error:
@@ -82,14 +97,14 @@ class Pool(Workers):
             raise
 
     def __len__(self) -> int:
-        return len(self._builds)
+        return len(self.builds)
 
     def send(self, index: int, method: str, *args: Any) -> None:
         if index not in self._launched:
             raise RuntimeError(f"There is no running worker {index}")
         if index in self._calls:
             raise RuntimeError(f"Worker {index} already has a call in flight: receive it first")
-        self._begin(index, self._encode(method, args), self._deadline)
+        self._begin(index, self.encode(method, args), self._deadline)
 
     def receive(self, index: int | None = None) -> tuple[int, Any]:
         if not self._calls or (index is not None and index not in self._calls):
@@ -115,18 +130,18 @@ class Pool(Workers):
         finally:
             self._calls.clear()
             while self._launched:
-                self._stop(self._launched.pop())
+                self.stop(self._launched.pop())
 
     def _close_objects(self) -> None:
         """Let each worker finish its call and close its object, for a few seconds at most."""
-        request, limit = self._encode(CLOSE, ()), time.monotonic() + CLOSE_SECONDS
+        request, limit = self.encode(CLOSE, ()), time.monotonic() + CLOSE_SECONDS
         for index in self._launched - self._calls.keys():
             self._begin(index, request, CLOSE_SECONDS)
         while self._calls and (left := limit - time.monotonic()) > 0:
-            for index in self._ready(list(self._calls), left):
+            for index in self.ready(list(self._calls), left):
                 call = self._calls.pop(index)
                 with contextlib.suppress(WorkerLost):
-                    answer = self._fetch(index)
+                    answer = self.fetch(index)
                     if call.request is not request:
                         self._begin(index, request, CLOSE_SECONDS)
                     elif isinstance(answer, Failure):
@@ -134,44 +149,41 @@ class Pool(Workers):
 
     def _begin(self, index: int, request: Any, allowed: float) -> None:
         self._calls[index] = _Call(request, time.monotonic(), allowed)
-        self._transmit(index, request)
+        self.transmit(index, request)
 
     def _begin_build(self, index: int) -> None:
-        self._launch(index)
+        self.launch(index)
         self._launched.add(index)
-        self._begin(index, self._builds[index], self._deadline + START_SECONDS)
+        self._begin(index, self.builds[index], self._deadline + START_SECONDS)
 
     def _first(self, indices: list[int]) -> tuple[int, bool]:
         """The first worker to answer or to pass its deadline, and whether it answered."""
         while True:
             due, urgent = min((self._calls[i].started + self._calls[i].allowed, i) for i in indices)
             left = max(due - time.monotonic(), 0.0)
-            ready = self._ready(indices, None if left == math.inf else left)
+            ready = self.ready(indices, None if left == math.inf else left)
             if left == 0:  # checked before the others' answers, or busy neighbours would hide a hung worker
-                return urgent, bool(self._ready([urgent], 0.0))
+                return urgent, bool(self.ready([urgent], 0.0))
             if ready:
                 return ready[0], True
 
     def _result(self, index: int, call: _Call, answered: bool) -> Any:
         if not answered:
             raise WorkerLost(f"gave no answer within {call.allowed:g} s")
-        answer = self._fetch(index)
+        answer = self.fetch(index)
         if isinstance(answer, Failure):
             raise answer.error(index)
         return answer
 
     def _replace(self, index: int, call: _Call, reason: str) -> None:
         self._launched.remove(index)
-        self._stop(index)
+        self.stop(index)
         if self._replaced[index] >= self._restarts:
-            raise RunError(
-                f"Worker {index} {reason}, and its {self._restarts} replacements are used up. Look for a crash or "
-                "a hang in the environment, a lack of memory, or a deadline that is too short."
-            )
+            raise RunError(used_up(index, reason, self._restarts))
         self._replaced[index] += 1
         _log.warning("Worker %d %s. Replacing it (%d of %d).", index, reason, self._replaced[index], self._restarts)
         self._begin_build(index)
-        if call.request is not self._builds[index]:
+        if call.request is not self.builds[index]:
             self.receive(index)
             self._begin(index, call.request, call.allowed)
 
@@ -187,10 +199,10 @@ class PoolExecutor(Executor):
         self._handles: list[ArrayHandle] = []
 
     @abstractmethod
-    def _pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool: ...
+    def unbuilt_pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool: ...
 
     def start(self, builders: Sequence[Callable[[], Any]], *, seed: int = 0) -> Workers:
-        self._pools.append(pool := self._pool(builders, seed))
+        self._pools.append(pool := self.unbuilt_pool(builders, seed))
         pool.build()
         return pool
 

@@ -7,17 +7,18 @@ import signal
 import socket
 import subprocess
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from zoo_core.api import Published
-from zoo_core.executors.arrays import ArrayHandle, Segment
+from zoo_core.executors.arrays import ArrayHandle, Broadcast, Segment
 from zoo_core.executors.channel import Channel, Gate
 from zoo_core.executors.host import WORKER_ENVIRONMENT
 from zoo_core.executors.pool import Pool, PoolExecutor, WorkerLost
-from zoo_core.executors.worker import ATTACH
+from zoo_core.executors.worker import ATTACH, READ_AHEAD
 
 # Unlike multiprocessing, this neither forks a threaded process nor imports the user's main module again.
 _PROGRAM = (
@@ -33,7 +34,7 @@ class ProcessExecutor(PoolExecutor):
         super().__init__(address=address, deadline=deadline, restarts=restarts)
         self.segments: list[tuple[Segment, int | None]] = []
 
-    def _pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
+    def unbuilt_pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
         return _ProcessPool(self, builders, seed)
 
     def publish(self, array: np.ndarray) -> Published:
@@ -41,7 +42,7 @@ class ProcessExecutor(PoolExecutor):
         memory[...] = array
         return handle
 
-    def share(self, size: int) -> Published:
+    def share(self, size: int) -> ArrayHandle:
         """Zeroed bytes that the driver and its workers can all write to."""
         return self._allocate((size,), np.dtype(np.uint8), size, writable=True)[0]
 
@@ -111,11 +112,22 @@ class _ProcessPool(Pool):
         self._executor = executor
         self._processes: dict[int, _Process] = {}
         self._gate = Gate()
+        self._free_slots: dict[int, list[ArrayHandle]] = {}
 
-    def _launch(self, index: int) -> None:
+    def launch(self, index: int) -> None:
         self._processes[index] = _Process(self._executor.deadline)
 
-    def _transmit(self, index: int, request: bytes) -> None:
+    def read_ahead(self, index: int) -> None:
+        self.transmit(index, READ_AHEAD)
+
+    def broadcast(self, array: np.ndarray) -> Broadcast:
+        free = self._free_slots.setdefault(array.nbytes, [])
+        slot = free.pop() if free else self._executor.share(array.nbytes)
+        slot.get()[...] = array
+        weakref.finalize(sent := Broadcast(slot), free.append, slot)
+        return sent
+
+    def transmit(self, index: int, request: bytes, attached: Broadcast | None = None) -> None:
         process = self._processes[index]
         try:
             for segment, descriptor in self._executor.segments[process.segments_sent :]:
@@ -125,7 +137,7 @@ class _ProcessPool(Pool):
         except (ConnectionError, TimeoutError):
             process.popen.kill()
 
-    def _ready(self, indices: list[int], timeout: float | None) -> list[int]:
+    def ready(self, indices: list[int], timeout: float | None) -> list[int]:
         channels = [self._processes[index].channel for index in indices]
         if readable := self._gate.wait(channels, timeout):
             return [i for i, channel in zip(indices, channels, strict=True) if channel.socket.fileno() in readable]
@@ -136,7 +148,7 @@ class _ProcessPool(Pool):
                     self._processes[index].channel.socket.shutdown(socket.SHUT_RDWR)
         return []
 
-    def _fetch(self, index: int) -> Any:
+    def fetch(self, index: int) -> Any:
         process = self._processes[index]
         try:
             answer, _ = process.channel.receive()
@@ -147,5 +159,5 @@ class _ProcessPool(Pool):
             raise
         return pickle.loads(answer)
 
-    def _stop(self, index: int) -> None:
+    def stop(self, index: int) -> None:
         self._processes.pop(index).stop()

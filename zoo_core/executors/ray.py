@@ -6,6 +6,7 @@ import math
 import os
 import pickle
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from zoo_core.api import InputError, Published
 from zoo_core.api.errors import import_extra
-from zoo_core.executors.arrays import ArrayHandle
+from zoo_core.executors.arrays import ArrayHandle, Broadcast
 from zoo_core.executors.host import WORKER_ENVIRONMENT, Host
 from zoo_core.executors.pool import Pool, PoolExecutor, WorkerLost
 from zoo_core.executors.ray_session import HOME_VARIABLES, session
@@ -22,6 +23,7 @@ from zoo_core.registry.files import send_files_by_value
 _log = logging.getLogger("zoo")
 _SHARES = 10_000
 """Ray counts a resource in ten-thousandths."""
+_ATTACHED = ArrayHandle("zoo-attached")
 
 
 class RayExecutor(PoolExecutor):
@@ -48,7 +50,7 @@ class RayExecutor(PoolExecutor):
             raise InputError("The Ray cluster has no free GPU for the workers. Add one, or use --device cpu.")
         return math.floor(_SHARES / math.ceil(workers / free)) / _SHARES
 
-    def _pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
+    def unbuilt_pool(self, builders: Sequence[Callable[[], Any]], seed: int) -> Pool:
         send_files_by_value()
         return _RayPool(self, builders, seed)
 
@@ -84,9 +86,11 @@ class _Actor:
             os.chdir(folder)
         self._host = Host()
 
-    def answer(self, request: bytes, arrays: list[tuple[ArrayHandle, Any]]) -> bytes:
+    def answer(self, request: bytes, arrays: list[tuple[ArrayHandle, Any]], attached: np.ndarray | None) -> bytes:
         import ray
 
+        if attached is not None:
+            _ATTACHED.bind(attached)
         for handle, reference in arrays:
             handle.bind(ray.get(reference))
         return self._host.answer(request)
@@ -98,14 +102,14 @@ class _RayPool(Pool):
         self._executor, self._ray = executor, executor.ray
         self._actor_class = self._ray.remote(_Actor)
         self._actors: dict[int, Any] = {}
-        self._answers: dict[int, Any] = {}
+        self._answers: dict[int, deque[Any]] = {}
         self._arrays_sent: dict[int, int] = {}
         self._free = executor.cores()
         self._gpu_share = executor.gpu_share(len(self))
         if len(self) > self._free:
             _log.warning(f"The Ray cluster has {self._free} free CPUs, so {len(self)} workers will share them.")
 
-    def _launch(self, index: int) -> None:
+    def launch(self, index: int) -> None:
         # An actor that asks for a CPU waits for ever on a full cluster, as one is after losing a node.
         reserve = index < self._free and index not in self._actors
         options = self._actor_class.options(
@@ -118,27 +122,31 @@ class _RayPool(Pool):
         local = self._executor.address in (None, "local")
         homes = {name: os.environ[name] for name in HOME_VARIABLES if local and name in os.environ}
         self._actors[index] = options.remote(list(map(str, sys.path)), os.getcwd(), homes)
-        self._arrays_sent[index] = 0
+        self._arrays_sent[index], self._answers[index] = 0, deque()
 
-    def _transmit(self, index: int, request: bytes) -> None:
+    def broadcast(self, array: np.ndarray) -> Broadcast:
+        """A node's object store fetches an object once for all of its actors."""
+        return Broadcast(_ATTACHED, self._ray.put(array))
+
+    def transmit(self, index: int, request: bytes, attached: Broadcast | None = None) -> None:
         arrays = self._executor.arrays[self._arrays_sent[index] :]
         self._arrays_sent[index] += len(arrays)
-        self._answers[index] = self._actors[index].answer.remote(request, arrays)
+        self._answers[index].append(self._actors[index].answer.remote(request, arrays, attached and attached.reference))
 
-    def _ready(self, indices: list[int], timeout: float | None) -> list[int]:
-        answers = [self._answers[index] for index in indices]
+    def ready(self, indices: list[int], timeout: float | None) -> list[int]:
+        answers = [self._answers[index][0] for index in indices]
         ready, _ = self._ray.wait(answers, timeout=1.0 if timeout is None else min(timeout, 1.0), fetch_local=False)
         return [indices[answers.index(answer)] for answer in ready]
 
-    def _fetch(self, index: int) -> Any:
+    def fetch(self, index: int) -> Any:
         try:
-            answer = self._ray.get(self._answers.pop(index))
+            answer = self._ray.get(self._answers[index].popleft())
         except self._ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1].strip().partition(". ")[0].rstrip(".")
             raise WorkerLost(f"was lost ({cause})") from None
         return pickle.loads(answer)
 
-    def _stop(self, index: int) -> None:
+    def stop(self, index: int) -> None:
         self._answers.pop(index, None)
         if self._ray.is_initialized():
             self._ray.kill(self._actors[index])

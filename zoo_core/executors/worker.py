@@ -3,10 +3,13 @@
 import contextlib
 import os
 import pickle
+import queue
 import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 
 from zoo_core.executors.channel import Channel, Gate
 
@@ -14,6 +17,9 @@ STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT",
 """Those on which a run checkpoints and stops."""
 ATTACH = b"attach"
 """Starts a message that brings shared memory. No pickle starts this way."""
+READ_AHEAD = b"read ahead"
+"""The message after which calls may come before the last one is answered."""
+_SWITCH_SECONDS = 500e-6
 
 
 def serve(descriptor: int) -> None:
@@ -27,16 +33,54 @@ def serve(descriptor: int) -> None:
     connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)
     connection.setblocking(True)
-    channel, gate, host = Channel(connection), Gate(), Host()
+    channel, host = Channel(connection), Host()
+    receive: Callable[[], tuple[bytearray, int | None]] = partial(_receive, channel, Gate())
+    send: Callable[[bytes], None] = channel.send
     with contextlib.suppress(ConnectionError):
         while True:
-            if not gate.wait([channel], None):
-                continue
-            message, memory = channel.receive()
+            message, memory = receive()
             if message.startswith(ATTACH):
                 pickle.loads(message[len(ATTACH) :]).attach(memory)
+            elif message == READ_AHEAD:
+                mailbox = _Mailbox(channel)
+                receive, send = mailbox.receive, mailbox.send
             else:
-                channel.send(host.answer(message))
+                send(host.answer(message))
+
+
+def _receive(channel: Channel, gate: Gate) -> tuple[bytearray, int | None]:
+    while not gate.wait([channel], None):
+        pass
+    return channel.receive()
+
+
+class _Mailbox:
+    """Reads and writes in threads, so that a message too large for the socket holds up neither worker nor driver."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._incoming = queue.SimpleQueue[tuple[bytearray, int | None] | None]()
+        self._outgoing = queue.SimpleQueue[bytes]()
+        self.send = self._outgoing.put
+        sys.setswitchinterval(_SWITCH_SECONDS)  # or an answer waits 5 ms for an environment that is written in Python
+        for work in (self._read, self._write):
+            threading.Thread(target=work, daemon=True).start()
+
+    def receive(self) -> tuple[bytearray, int | None]:
+        if (message := self._incoming.get()) is None:
+            raise ConnectionError("the channel is closed")
+        return message
+
+    def _read(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                self._incoming.put(self._channel.receive())
+        self._incoming.put(None)
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                self._channel.send(self._outgoing.get())
 
 
 def _die_with_driver() -> None:

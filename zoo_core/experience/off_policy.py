@@ -10,7 +10,8 @@ import numpy as np
 from torch import Tensor
 
 from zoo_core.accel.bursts import Series
-from zoo_core.api import Collector, Context, Episode, Report
+from zoo_core.api import Collector, Context, Episode, Report, Rollout
+from zoo_core.experience.asynchronous.collector import AsyncCollector
 
 if TYPE_CHECKING:
     from zoo_core.experience.replay import Replay
@@ -49,6 +50,7 @@ class OffPolicyLoop:
         steps = max(1, min(steps, context.total_steps - context.steps))
         if config.her:
             replay.connect(context, self.collector)
+        asynchronous = isinstance(self.collector, AsyncCollector)
         taken = updates = 0
         episodes: list[Episode] = []
         logs: list[Mapping[str, Any]] = []
@@ -56,7 +58,7 @@ class OffPolicyLoop:
         while taken < steps:
             if before_acting is not None:
                 before_acting((context.steps + taken) / context.total_steps)
-            rollout = self.collector.collect(config.train_every)
+            rollout = self.collector.collect(config.fragment_steps if asynchronous else config.train_every)
             replay.add(rollout)
             taken += rollout.env_steps
             episodes += rollout.episodes
@@ -66,8 +68,11 @@ class OffPolicyLoop:
                 if normalize_each_rollout:
                     normalizer.update(seen.pop())
             if replay.added >= config.learning_starts:
-                logs += run_updates(config.updates_per_train) or ()
-                updates += config.updates_per_train
+                due = config.updates_per_train
+                if asynchronous and not (due := due * self._rounds_due(rollout, context.steps + taken)):
+                    continue
+                logs += run_updates(due) or ()
+                updates += due
         if normalizer is not None and seen:
             normalizer.update(np.concatenate(seen))
 
@@ -79,6 +84,13 @@ class OffPolicyLoop:
         metrics = dict(replay.metrics(context.progress))
         metrics |= {name: float((reducers or {}).get(name, np.mean)(values)) for name, values in columns.items()}
         return Report(env_steps=taken, updates=updates, episodes=episodes, metrics=metrics)
+
+    def _rounds_due(self, rollout: Rollout, steps: int) -> int:
+        """The rounds of learning that a synchronous run would make in this rollout's steps, which end at `steps`."""
+        config, a_round = self.config, self.config.num_envs * self.config.train_every
+        surplus = self.replay.added - config.learning_starts
+        learning = surplus + 1 if surplus < np.count_nonzero(rollout.active) else rollout.env_steps
+        return steps // a_round - (steps - min(learning, rollout.env_steps)) // a_round
 
 
 def _detached(value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from zoo_core.api import Config, Extra, MemoryUse, NetworkConfig
+from zoo_core.experience.asynchronous.config import AsyncConfig, Asynchronous, MaxLag
 
 
 class ReplayConfig(Config):
@@ -31,10 +32,11 @@ class ReplayConfig(Config):
     her_info: tuple[str, ...] = Field((), description="The keys of numbers in `info` that compute_reward reads.")
 
     def extra_fields(self) -> dict[str, Extra]:
+        """No log-probabilities, even when `asynchronous`: targets from replay do not use them."""
         return {key: Extra("info") for key in self.her_info if self.her}
 
 
-class OffPolicyConfig(ReplayConfig, NetworkConfig):
+class OffPolicyConfig(ReplayConfig, AsyncConfig, NetworkConfig):
     """A base for the config of an algorithm that alternates between acting and learning from replay."""
 
     network_fields: ClassVar[tuple[str, ...]] = ("normalize_observations",)
@@ -45,6 +47,11 @@ class OffPolicyConfig(ReplayConfig, NetworkConfig):
     updates_per_train: int = Field(1, ge=1, description="Updates in each round of learning.")
     batch_size: int = Field(256, ge=1, description="Transitions in each update.")
     normalize_observations: bool = Field(True, description="Scale real-valued vectors by their running statistics.")
+    asynchronous: Asynchronous = False
+    max_lag: MaxLag = 1000  # replay keeps far older steps than these
+    fragment_steps: int = Field(
+        16, ge=1, description="With `asynchronous`: steps of each copy in a rollout. Updates a step stay the same."
+    )
 
     def memory_use(self, workers: int) -> MemoryUse:
         batch = self.batch_size

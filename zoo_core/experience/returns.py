@@ -7,6 +7,7 @@ import numpy as np
 
 from zoo_core.api import Rollout, Stateful
 from zoo_core.caching import njit
+from zoo_core.experience.asynchronous.rollout import is_shuffled, without_repeats
 from zoo_core.nets import Moments
 
 _SUCCESSOR_BLOCK = 32
@@ -51,6 +52,59 @@ def _sum_backwards(
                 advantages[t, row] += np.float32(decay) * advantages[t + 1, row]
 
 
+def vtrace(
+    log_ratios: np.ndarray,
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    gamma: float,
+    *,
+    trace_lambda: float = 1.0,
+    rho_clip: float = 1.0,
+    c_clip: float = 1.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """V-trace (Espeholt et al. 2018): the critic's targets, and the advantages with their importance weights in them.
+
+    `log_ratios` is each action's log-probability under the learner's policy less that under the one that acted.
+    Endings are treated as in `generalized_advantages`, which this equals when the two policies are the same.
+    """
+    given = np.broadcast_arrays(log_ratios, rewards, values, next_values, terminated, truncated)
+    numbers = [np.array(each, np.float32, order="C") for each in given[:4]]
+    flags = [np.array(each, bool, order="C") for each in given[4:]]
+    result = np.empty_like(numbers[0]), np.empty_like(numbers[0])
+    _correct_backwards(*numbers, *flags, *map(float, (gamma, trace_lambda, rho_clip, c_clip)), *result)
+    return result
+
+
+@njit(cache=True)
+def _correct_backwards(
+    log_ratios: np.ndarray,
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    gamma: float,
+    trace_lambda: float,
+    rho_clip: float,
+    c_clip: float,
+    targets: np.ndarray,
+    advantages: np.ndarray,
+) -> None:
+    steps, rows = rewards.shape
+    for t in range(steps - 1, -1, -1):
+        for row in range(rows):
+            ratio = np.exp(np.float64(log_ratios[t, row]))
+            error = rewards[t, row] + (0.0 if terminated[t, row] else gamma * next_values[t, row]) - values[t, row]
+            later = 0.0
+            if t < steps - 1 and not (terminated[t, row] or truncated[t, row]):
+                later = gamma * trace_lambda * (targets[t + 1, row] - values[t + 1, row])
+            targets[t, row] = values[t, row] + min(ratio, rho_clip) * error + min(ratio, c_clip) * later
+            advantages[t, row] = min(ratio, rho_clip) * (error + later)
+
+
 def successor_values(rollout: Rollout, values: np.ndarray, value_of: Callable[..., np.ndarray]) -> np.ndarray:
     """The value of each step's true successor.
 
@@ -93,7 +147,16 @@ class RewardScaler(Stateful):
 
     def __call__(self, rollout: Rollout) -> np.ndarray:
         """The rollout's rewards, scaled by statistics that include it."""
-        returns = _discount_forwards(rollout.rewards, rollout.terminated | rollout.truncated, self.gamma, self.returns)
+        rewards, ends = rollout.rewards, rollout.terminated | rollout.truncated
+        if is_shuffled(rollout):
+            returns = np.empty(rewards.shape)
+            for columns in without_repeats(rollout.origins):
+                running = self.returns[rows := rollout.origins[columns]]
+                own = rewards.take(columns, 1), ends.take(columns, 1)
+                returns[:, columns] = _discount_forwards(*own, self.gamma, running)
+                self.returns[rows] = running
+        else:
+            returns = _discount_forwards(rewards, ends, self.gamma, self.returns)
         self.latest = Moments.of(returns[rollout.active])
         self.moments[:] = Moments(*self.moments).merge(self.latest)
         return np.clip(rollout.rewards / np.float32(self.unit_of(self.moments)), -_REWARD_CLIP, _REWARD_CLIP)

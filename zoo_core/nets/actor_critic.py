@@ -38,11 +38,16 @@ class ActorCritic(Policy):
     def forward(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        if self.state_size:
-            features, state = self._features(observations, state)
-        else:
-            features = [self.torsos[0](self.normalizer(observations))]
-        return self.actor(features[0], masks).sample(noise), state
+        distribution, state = self._choices(observations, masks, state)
+        return distribution.sample(noise), state
+
+    def forward_with_extras(
+        self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """It can record `log_prob`, that of each action."""
+        distribution, state = self._choices(observations, masks, state)
+        actions = distribution.sample(noise)
+        return actions, state, {"log_prob": distribution.log_prob(actions)}
 
     def assess(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, resets: Tensor | None = None
@@ -66,6 +71,13 @@ class ActorCritic(Policy):
         if not self._has_critic:
             raise InputError("This policy was trained with baseline=false, so it has learnt no value estimate.")
         return self.value(observations, state)
+
+    def _choices(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> tuple[ActionDistribution, Tensor]:
+        if self.state_size:
+            features, state = self._features(observations, state)
+        else:
+            features = [self.torsos[0](self.normalizer(observations))]
+        return self.actor(features[0], masks), state
 
     def _features(
         self, observations: Tensor, state: Tensor, resets: Tensor | None = None

@@ -152,7 +152,10 @@ class LearningAgent:
         context = self.context
         if self._self_play is not None:
             self._self_play.choose_rival(self.trainer.policy(), context.steps, context.total_steps)
-        report = self.last_report = self.trainer.step()
+        report = self.trainer.step()
+        for collector in context.async_collectors:
+            report = dataclasses.replace(report, metrics={**collector.metrics(), **report.metrics})
+        self.last_report = report
         if report.env_steps <= 0:
             raise RunError(f"{self.plan.algorithm.spec.name} reported a step() with no environment steps. Count them.")
         context.steps += int(report.env_steps)

@@ -27,8 +27,12 @@ from zoo_core.envs.batched.parallel import ParallelVectorEnv
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.executors.inline import InlineExecutor
+from zoo_core.executors.process import ProcessExecutor
 from zoo_core.executors.ray import RayExecutor
-from zoo_core.experience import LocalCollector
+from zoo_core.experience import AsyncCollector, AsyncConfig, LocalCollector
+from zoo_core.experience.asynchronous.collector import InTurnCollector
+from zoo_core.experience.asynchronous.first_come import FirstComeCollector
+from zoo_core.experience.asynchronous.ordered import OrderedCollector
 from zoo_core.experience.remote import RemoteCollector
 from zoo_core.registry import references
 from zoo_core.settings.plan import BodyPlan
@@ -60,6 +64,7 @@ class RunContext:
         self._closing = contextlib.ExitStack()
         self._policies = self._collectors = 0
         self.local_collectors: list[LocalCollector] = []
+        self.async_collectors: list[AsyncCollector] = []
 
     @property
     def progress(self) -> float:
@@ -81,7 +86,15 @@ class RunContext:
         require_memory(needed, f"{copies:,} environment copies", "Lower `num_envs`.")
         self._collectors += 1
         rng = self.rng(f"collector {self._collectors}")
-        collector = self._make_collector(policy, copies, rng)
+        if self.workers > copies:
+            _log.warning(
+                f"With num_envs={copies}, only {copies} of the {self.workers} workers have environments to step."
+            )
+        collector: Collector
+        if isinstance(config := self._plan.config, AsyncConfig) and config.asynchronous:
+            self.async_collectors.append(collector := self._make_async_collector(policy, copies, rng, config))
+        else:
+            collector = self._make_collector(policy, copies, rng)
         self._closing.callback(collector.close)
         if self._tracked:
             self._tracked.collectors.append(collector)
@@ -118,10 +131,22 @@ class RunContext:
             return self._executor
         return SyncingExecutor(self._executor, self._league)
 
+    def _make_async_collector(
+        self, policy: Policy, copies: int, rng: np.random.Generator, config: AsyncConfig
+    ) -> AsyncCollector:
+        executor, source = self._executor, self._plan.source
+        in_turns = self._league is not None or source.plays_itself  # clocks and opponents change between steps
+        if isinstance(executor, ProcessExecutor | RayExecutor) and not in_turns:
+            kind = OrderedCollector if config.deterministic else FirstComeCollector
+            return kind(self._envs, copies, policy, self.accel, rng, config, executor, self.workers, source.seed)
+        if not isinstance(executor, InlineExecutor):
+            where = "In a league or in self-play" if in_turns else "On an executor other than process or ray"
+            _log.warning(f"{where}, workers are not asynchronous: they act only while the learner waits.")
+        lag = config.rollouts_ahead if config.deterministic and not in_turns else 0
+        return InTurnCollector(self._make_collector(policy, copies, rng), lag)
+
     def _make_collector(self, policy: Policy, copies: int, rng: np.random.Generator) -> Collector:
         envs, executor, workers = self._envs, self._executor, self.workers
-        if workers > copies:
-            _log.warning(f"With num_envs={copies}, only {copies} of the {workers} workers have environments to step.")
         alone = isinstance(executor, InlineExecutor) or (min(workers, copies) == 1 and executor.deadline is None)
         if alone and not executor.remote:
             return LocalCollector(envs.open(range(copies)), policy, self.accel, rng)

@@ -13,6 +13,7 @@ from zoo_core.accel.bursts.binding import bind_launches
 from zoo_core.api import Collector, Context, Extra, InputError, Rollout, Spaces, require_memory
 from zoo_core.api.errors import available_memory
 from zoo_core.api.layouts import extra_bytes
+from zoo_core.experience.asynchronous.rollout import columns_of, is_shuffled, without_repeats
 from zoo_core.experience.replay.episodes import EpisodeIndex
 from zoo_core.experience.replay.extras import ExtraStorage
 from zoo_core.experience.replay.hindsight import Hindsight
@@ -132,11 +133,15 @@ class Replay:
 
     def add(self, rollout: Rollout) -> None:
         """Copy every active step."""
-        storage, hindsight = self._storage, self._hindsight
-        if hindsight is not None and not hasattr(hindsight, "judge"):
+        if self._hindsight is not None and not hasattr(self._hindsight, "judge"):
             raise InputError("her=true needs the environments. Call `replay.connect(context, collector)` before `add`.")
         if self._extras is not None:
             self._extras.check(rollout.extras, rollout.active.shape)
+        if is_shuffled(rollout):
+            for columns in without_repeats(rollout.origins):
+                part = columns_of(rollout, columns)
+                self._index(part, *self._store(part, part.origins), part.origins)
+            return
         # A collector gives the same arrays each time, and then all the calls of `_store` are made as one.
         arrays = _STORED(rollout)
         if not all(map(operator.is_, arrays, self._last_arrays)):
@@ -149,17 +154,21 @@ class Replay:
         else:
             store, (ids, previous_ids) = self._bound
             store()
+        self._index(rollout, ids, previous_ids, None)
+
+    def _index(self, rollout: Rollout, ids: np.ndarray, previous_ids: np.ndarray, origins: np.ndarray | None) -> None:
+        storage, hindsight = self._storage, self._hindsight
         if self._extras is not None:
             self._extras.add(ids, rollout.extras)
         if self._episodes is not None:
-            self._episodes.add(ids, previous_ids, rollout.terminated | rollout.truncated, storage.oldest)
+            self._episodes.add(ids, previous_ids, rollout.terminated | rollout.truncated, storage.oldest, origins)
         if hindsight is not None:
-            for row, episode in hindsight.finished(ids, previous_ids, rollout.terminated | rollout.truncated):
+            for row, episode in hindsight.finished(ids, previous_ids, rollout.terminated | rollout.truncated, origins):
                 fields = self.extras(episode)
                 hindsight.relabel(row, episode, {key: fields[name] for name, key in self._info_keys.items()}, self._rng)
 
-    def _store(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
-        ids, previous_ids = self._storage.add(rollout)
+    def _store(self, rollout: Rollout, origins: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        ids, previous_ids = self._storage.add(rollout, origins)
         self._windows.add(ids, previous_ids, rollout.rewards, rollout.terminated)
         if self._priorities is not None:
             self._priorities.advance(self._storage._counts)

@@ -22,9 +22,14 @@ class EpisodeIndex:
     def __bool__(self) -> bool:
         return bool(self._counts[_HEAD] < self._counts[_TAIL])
 
-    def add(self, ids: np.ndarray, previous_ids: np.ndarray, ended: np.ndarray, oldest: int) -> None:
-        """Take [steps, rows] transitions, numbered and linked as `TransitionStorage.add` does it."""
-        _add(self._finished, self._running, self._counts, ids, previous_ids, ended, oldest)
+    def add(
+        self, ids: np.ndarray, previous_ids: np.ndarray, ended: np.ndarray, oldest: int, origins: np.ndarray | None
+    ) -> None:
+        """Take [steps, columns] transitions, numbered and linked as `TransitionStorage.add` does it."""
+        rows = slice(None) if origins is None else origins
+        running = self._running[rows]
+        _add(self._finished, running, self._counts, ids, previous_ids, ended, oldest)
+        self._running[rows] = running
 
     def draw(self, rng: np.random.Generator, count: int, oldest: int) -> tuple[np.ndarray, np.ndarray]:
         """The first ids and the lengths of episodes drawn evenly."""

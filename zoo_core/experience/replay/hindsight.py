@@ -46,11 +46,12 @@ class Hindsight:
         return 8 + 13 * goals
 
     def finished(
-        self, ids: np.ndarray, previous_ids: np.ndarray, ended: np.ndarray
+        self, ids: np.ndarray, previous_ids: np.ndarray, ended: np.ndarray, origins: np.ndarray | None
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Take [steps, rows] transitions, and give the row and the ids still held of each episode that they end."""
+        rows = range(ids.shape[1]) if origins is None else origins.tolist()
         for columns in zip(ids.tolist(), previous_ids.tolist(), ended.tolist(), strict=True):
-            for row, (current, previous, is_last) in enumerate(zip(*columns, strict=True)):
+            for row, current, previous, is_last in zip(rows, *columns, strict=True):
                 if previous < 0:
                     yield from self._close(row)
                 if current >= 0:

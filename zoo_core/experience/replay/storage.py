@@ -79,13 +79,15 @@ class TransitionStorage:
     def __len__(self) -> int:
         return self.added - self.oldest
 
-    def add(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+    def add(self, rollout: Rollout, origins: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Copy the active steps. Gives their [steps, rows] ids and those of the steps they follow on from, or -1.
 
-        A step follows on from the row's last if that ended nothing and led to this very observation.
+        A step follows on from the row's last if that ended nothing and led to this very observation. If the columns
+        are not all the rows in order, `origins` has the row of each, and none twice.
         """
         steps, rows = rollout.active.shape
-        if rows != self.rows:
+        latest = self._latest if origins is None else self._latest[origins]
+        if rows != len(latest):
             raise InputError(f"This storage was made for {self.rows} rows, but the rollout has {rows}.")
         count, (observation_dtype, action_dtype) = steps * rows, self._dtypes
         masks = successor_masks = self._no_masks
@@ -96,7 +98,7 @@ class TransitionStorage:
         pool, users, free, frames, stored_actions, stored_masks = self._arrays.values()
         launch(
             _add,
-            *(pool, users, free, frames, stored_actions, stored_masks, self._counts, self._latest),
+            *(pool, users, free, frames, stored_actions, stored_masks, self._counts, latest),
             as_bytes(rollout.observations, observation_dtype, count),
             masks,
             as_bytes(rollout.actions, action_dtype, count),
@@ -109,6 +111,8 @@ class TransitionStorage:
             ids,
             previous_ids,
         )
+        if origins is not None:
+            self._latest[origins] = latest
         return ids, previous_ids
 
     def draw_evenly(self, uniforms: np.ndarray, ids: np.ndarray) -> None:

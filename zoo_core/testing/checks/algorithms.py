@@ -11,6 +11,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 
 from zoo_core.api import Policy, Supports
+from zoo_core.experience import AsyncConfig
 from zoo_core.testing.audit import IMAGE, VECTOR, RandomEnv
 from zoo_core.testing.case import Case, Violation, case
 from zoo_core.testing.checks import learning
@@ -53,7 +54,10 @@ def step_counts(subject: AlgorithmUnderTest) -> str:
         trial.learn(_ROUNDS, _LEAST_STEPS)
         reported, taken = trial.context.steps, trial.audit.steps
         # An asynchronous learner has work in flight that its next report will count.
-        in_flight = 0 if subject.spec.supports.reproducible == "always" else max(r.env_steps for r in trial.reports)
+        ahead = int(subject.spec.supports.reproducible != "always")
+        if isinstance(settings := trial.plan.config, AsyncConfig):
+            ahead = settings.rollouts_ahead * settings.deterministic
+        in_flight = ahead * max(report.env_steps for report in trial.reports)
         if not 0 <= taken - reported <= in_flight:
             raise Violation(
                 f"The reports add up to {reported:,} steps, and the environments took {taken:,}.",

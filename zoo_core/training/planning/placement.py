@@ -12,6 +12,7 @@ from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.executors.inline import InlineExecutor
 from zoo_core.executors.ray import RayExecutor
+from zoo_core.experience import AsyncConfig
 from zoo_core.registry import references
 from zoo_core.settings.plan import BodyPlan
 from zoo_core.settings.run import RunSettings
@@ -72,10 +73,27 @@ def _workers(settings: RunSettings, bodies: list[BodyPlan]) -> dict[str, Any]:
     # Workers can change a league's result, so it gets none unasked.
     if workers is None and kind is not InlineExecutor and (executor or not settings.roster):
         cores = _cores(settings, kind)
+        if not kind.remote and not settings.roster and _can_act_ahead(bodies[0]):
+            return {"workers": _acting_workers(settings, bodies[0], cores), "executor": executor or "process"}
         workers = max(_useful_workers(settings, body, cores, kind.remote) for body in bodies)
     workers = workers or 1
     executor = executor or ("process" if workers > 1 or settings.worker_deadline else "inline")
     return {"workers": workers, "executor": executor}
+
+
+def _can_act_ahead(body: BodyPlan) -> bool:
+    asynchronous = isinstance(body.config, AsyncConfig) and body.config.asynchronous
+    return asynchronous and not body.source.plays_itself and worker_count.same_in_workers(body.source)
+
+
+def _acting_workers(settings: RunSettings, body: BodyPlan, cores: int) -> int:
+    """Beside the learner, which is never one of them."""
+    source, copies = body.source, (body.config.parallel_work() or _undeclared_work(body)).pieces or cores
+    if not source.factory.restorable:  # a native batch has threads of its own
+        return 1
+    return worker_count.for_independent_work(
+        source.step_seconds, settings.steps or 0, min(cores, copies), source.compiled
+    )
 
 
 def _useful_workers(settings: RunSettings, body: BodyPlan, cores: int, remote: bool) -> int:

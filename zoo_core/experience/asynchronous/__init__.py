@@ -1,0 +1,1 @@
+"""Collectors whose workers keep acting while the learner trains."""
