@@ -1,6 +1,8 @@
 """A trace is right or it is dropped with one line of explanation, and rounding alone never drops it."""
 
 import logging
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from zoo_core.accel import Accelerator, FlatParameters
 from zoo_core.accel.capture import trace
 from zoo_core.accel.capture.traced import MAX_TRACES
 from zoo_core.accel.codegen.schedule import flattened
+from zoo_core.accel.eager import EagerFunction
 from zoo_core.accel.ir.operators import RULES
 
 X = np.array([[1, -2], [3, 4]], np.float32)
@@ -193,3 +196,33 @@ def test_a_layer_is_one_kernel_and_other_networks_get_no_gradient_work():
     loss = Accelerator().gradient(lambda x: critic(actor(x)).sum(), FlatParameters(actor.parameters()))
     # Four forward, three back through the layers, and two for the actor's weights.
     assert kernels(loss).count("Product") == 9
+
+
+@pytest.mark.parametrize(("error", "traced"), [(0, True), (0.02, False)])
+def test_a_long_sum_may_round_by_its_length_and_no_more(monkeypatch, caplog, error, traced):
+    right = RULES["mm"]
+    monkeypatch.setitem(RULES, "mm", lambda *args: right(*args) * (1 + error))
+    like_terms = np.full((2, 100_000), 0.3, np.float32)
+    fast = Accelerator().function(lambda x: x @ x.T)
+    found = fast(like_terms)
+    assert fast.traced == traced
+    assert ("operator mm" in caplog.text) != traced
+    assert found == pytest.approx(9000, rel=2e-3)
+    assert not traced or found != pytest.approx(9000, rel=1e-4)
+
+
+def test_checking_each_operator_holds_a_result_once_however_many_views_it_has():
+    def views(x):
+        y = x.exp()
+        return sum(y.T.T.flatten().view_as(y)[n].sum() for n in range(8))
+
+    x = np.ones((1000, 1000), np.float32)
+    check = partial(trace.check_each_operator, EagerFunction(views, None, "cpu"), (x,))
+    check()  # so that imports do not count
+    tracemalloc.start()  # It sees NumPy's memory, and not PyTorch's.
+    try:
+        check()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2.5 * x.nbytes  # the input and `y`
