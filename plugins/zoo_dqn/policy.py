@@ -15,15 +15,17 @@ from zoo_dqn.config import DQNConfig
 _OUTWEIGHING = np.float32(1e30)
 
 
-@njit(cache=True)
-def _epsilon_greedy_noise(rows: np.ndarray, threshold: float) -> None:
+@njit(_nrt=False)
+def _epsilon_greedy_noise(noise: np.ndarray, threshold: float) -> None:
     """Scale up the rows that explore and zero the others. Compiled, as each NumPy call costs what the network does."""
-    for row in rows:
-        explores = False
-        for value in row:  # `row.max()` would add a second to the first run
-            explores |= value > threshold
-        for index in range(len(row)):
-            row[index] *= _OUTWEIGHING if explores else np.float32(0)
+    steps, rows, options = noise.shape
+    for step in range(steps):
+        for row in range(rows):
+            explores = False
+            for option in range(options):  # `max()` would add a second to the first run
+                explores |= noise[step, row, option] > threshold
+            for option in range(options):
+                noise[step, row, option] *= _OUTWEIGHING if explores else np.float32(0)
 
 
 def dueling_outputs(state_outputs: Tensor, advantages: Tensor) -> Tensor:
@@ -94,7 +96,7 @@ class QPolicy(Policy):
             epsilons = self.epsilon ** np.linspace(1, 1 + self.epsilon_spread, rows)
             explores = noise.max(2) > (1 - epsilons) ** (1 / options)
             return self.held(noise * (explores[..., None] * _OUTWEIGHING), steps)
-        _epsilon_greedy_noise(noise.reshape(-1, options), (1 - self.epsilon) ** (1 / options))
+        _epsilon_greedy_noise(noise, (1 - self.epsilon) ** (1 / options))
         return self.held(noise, steps)
 
     def held(self, noise: np.ndarray, steps: int) -> np.ndarray:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place
 
 
-@njit(cache=True)
+@in_place()
 def blend(values: np.ndarray, other: np.ndarray, tau: np.ndarray) -> None:
     rate = np.float32(tau.item())
     for index in range(values.size):

@@ -37,6 +37,16 @@ def njit(*, cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]]
     return decorate
 
 
+def in_place(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`njit` for a kernel that makes no array. With no references to count, it compiles and runs sooner."""
+    return njit(_nrt=False, **options)
+
+
+def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`in_place` for a function that only other kernels call. It is cached as a part of them."""
+    return in_place(cache=False, no_cpython_wrapper=True, **options)
+
+
 class _Cache(NullCache):
     def __init__(self, kernel: Any) -> None:
         self._kernel, self._name = kernel, kernel.py_func.__qualname__

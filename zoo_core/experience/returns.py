@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api import Rollout, Stateful
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place, njit
 from zoo_core.experience.asynchronous.rollout import is_shuffled, without_repeats
 from zoo_core.nets import Moments
 
@@ -32,7 +32,7 @@ def generalized_advantages(
     return advantages
 
 
-@njit(cache=True)
+@in_place()
 def _sum_backwards(
     rewards: np.ndarray,
     values: np.ndarray,

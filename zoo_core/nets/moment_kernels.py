@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place
 
 _EPSILON = 1e-8
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def measure(values: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> None:
     """Add to zeros the means and the squared deviations of the first columns of [rows, columns] values."""
     for row in range(len(values)):
         for column in range(len(mean)):
             mean[column] += values[row, column]
     for column in range(len(mean)):
-        mean[column] /= max(len(values), 1)
+        mean[column] /= len(values) or 1
     for row in range(len(values)):
         for column in range(len(mean)):
             squares[column] += (values[row, column] - mean[column]) ** 2
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def absorb(
     count: float,
     mean: np.ndarray,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place
 
 _HEAD, _TAIL = range(2)
 _FIRST_ID, _LENGTH = range(2)
@@ -47,7 +47,7 @@ class EpisodeIndex:
         self._running[...], self._counts[...] = state["running"], state["counts"]
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _add(
     finished: np.ndarray,
     running: np.ndarray,

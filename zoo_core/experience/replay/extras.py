@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core.api import Extra, InputError
 from zoo_core.api.layouts import extra_arrays
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place
 from zoo_core.experience.replay.storage import as_bytes
 
 
@@ -47,7 +47,7 @@ class ExtraStorage:
             array[: self._filled] = state[name]
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _scatter(stored: np.ndarray, ids: np.ndarray, values: np.ndarray) -> int:
     """Gives the number of slots up to the highest one written."""
     filled = 0

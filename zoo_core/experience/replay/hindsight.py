@@ -13,7 +13,7 @@ import numpy as np
 
 from zoo_core.accel.bursts import launch, uniform
 from zoo_core.api import InputError
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place
 from zoo_core.experience.replay.n_step import NStepWindows, Windows
 from zoo_core.experience.replay.storage import Transitions, TransitionStorage
 
@@ -100,7 +100,7 @@ class Hindsight:
         self._running = [ids.tolist() for ids in state["running"]]
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _choose(
     owners: np.ndarray,
     goal_ids: np.ndarray,

@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core.accel.bursts import depends_on, launch
 from zoo_core.api import InputError
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place, njit
 
 _OPEN, _TERMINAL = -1, -2
 
@@ -67,7 +67,7 @@ class NStepWindows:
         self._rewards[:filled], self._next[:filled] = state["rewards"], state["next"]
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _link(
     stored_rewards: np.ndarray,
     next_ids: np.ndarray,
@@ -89,7 +89,8 @@ def _link(
             next_ids[slot] = _TERMINAL if terminated[step, row] else _OPEN
             if previous >= 0 and current - previous < capacity and next_ids[previous % capacity] == _OPEN:
                 next_ids[previous % capacity] = current
-            filled[0] = max(filled[0], slot + 1)
+            if slot >= filled[0]:
+                filled[0] = slot + 1
 
 
 @njit(cache=True, boundscheck=True)
@@ -103,7 +104,7 @@ def _follow(next_ids: np.ndarray, ids: np.ndarray, steps: int) -> np.ndarray:
     return chains
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _sum(
     rewards: np.ndarray,
     next_ids: np.ndarray,

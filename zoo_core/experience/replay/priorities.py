@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core.accel.bursts import as_array, depends_on, launch
 from zoo_core.api import InputError, RunError
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place
 from zoo_core.experience.replay.sum_tree import SumTree, find_leaf, set_leaf
 
 _FLOOR = 1e-6
@@ -56,12 +56,12 @@ def _diverged() -> NoReturn:
     raise RunError("Training has diverged: a TD error is not finite. Try a lower learning_rate.") from None
 
 
-@njit(cache=True)
+@in_place()
 def anneal_beta(start: float, progress: np.ndarray, beta: np.ndarray) -> None:
-    beta[0] = start + (1.0 - start) * min(progress[0], 1.0)
+    beta[0] = start + (1.0 - start) * (progress[0] if progress[0] < 1 else 1.0)
 
 
-@njit(cache=True)
+@in_place()
 def _advance(
     nodes: np.ndarray,
     first: int,
@@ -72,7 +72,7 @@ def _advance(
     counts: np.ndarray,
 ) -> None:
     added, oldest = counts[0], counts[1]
-    (was_oldest, was_added), leaf = held, highest[0] ** alpha
+    was_oldest, was_added, leaf = held[0], held[1], highest[0] ** alpha
     held[0], held[1] = oldest, added
     # Slots that a newcomer is about to take need no clearing.
     for gone in range(max(was_oldest, added - capacity), oldest):
@@ -81,7 +81,7 @@ def _advance(
         set_leaf(nodes, first, new % capacity, leaf)
 
 
-@njit(cache=True, error_model="numpy")
+@in_place(error_model="numpy")
 def _draw(
     nodes: np.ndarray,
     first: int,
@@ -102,7 +102,7 @@ def _draw(
         ids[position] = oldest + (ids[position] - oldest) % capacity
 
 
-@njit(cache=True)
+@in_place()
 def _update(
     nodes: np.ndarray,
     first: int,

@@ -13,7 +13,7 @@ import numpy as np
 from zoo_core.accel.bursts import launch
 from zoo_core.accel.bursts.tape import NotCompilable, recording
 from zoo_core.api import InputError, ObservationLayout, Rollout, Spaces
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place, inner
 
 # Each episode needs a frame or two more than it has steps. The pool has a sixteenth to spare, and at least this much.
 _SPARE_BYTES = 32_000_000
@@ -195,7 +195,7 @@ def as_bytes(array: Any, dtype: Any, count: int) -> np.ndarray:
     return contiguous.reshape(count, -1).view(np.uint8)
 
 
-@njit(cache=True)
+@inner()
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     if len(source) != len(target):
         raise ValueError("The rollout's arrays do not have the shapes of the storage's spaces.")
@@ -203,15 +203,17 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
         target[index] = source[index]
 
 
-@njit(cache=True)
+@inner()
 def _equal(first: np.ndarray, second: np.ndarray) -> bool:
+    if len(first) != len(second):
+        return False
     difference = np.uint8(0)
-    for index in range(min(len(first), len(second))):  # no early exit, so that it is vectorised
+    for index in range(len(first)):  # no early exit, so that it is vectorised
         difference = np.uint8(difference | (first[index] ^ second[index]))
     return difference == 0
 
 
-@njit(cache=True)
+@inner()
 def _keep(
     pool: np.ndarray,
     users: np.ndarray,
@@ -244,7 +246,7 @@ def _keep(
     return matches == len(kept)
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _add(
     pool: np.ndarray,
     users: np.ndarray,
@@ -297,13 +299,13 @@ def _add(
         counts[_ADDED] += 1
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _draw_evenly(counts: np.ndarray, uniforms: np.ndarray, ids: np.ndarray) -> None:
     for position in range(len(ids)):
         ids[position] = counts[_OLDEST] + int(uniforms[position] * (counts[_ADDED] - counts[_OLDEST]))
 
 
-@njit(cache=True)
+@in_place()
 def _read(
     pool: np.ndarray,
     frames: np.ndarray,
@@ -320,9 +322,9 @@ def _read(
 ) -> None:
     if len(last_ids) != len(ids):
         raise ValueError("There must be one last id for each id.")
-    size = pool.shape[1]
+    size, oldest, added = pool.shape[1], counts[_OLDEST], counts[_ADDED]
     for index in range(len(ids)):
-        if min(ids[index], last_ids[index]) < counts[_OLDEST] or max(ids[index], last_ids[index]) >= counts[_ADDED]:
+        if not (oldest <= ids[index] < added and oldest <= last_ids[index] < added):
             raise IndexError("The storage holds only the ids from `oldest` up to `added`.")
         first, last = ids[index] % len(frames), last_ids[index] % len(frames)
         for position in range(frames.shape[2]):
@@ -335,7 +337,7 @@ def _read(
             _copy(stored_masks[last, _SUCCESSOR], successor_masks[index])
 
 
-@njit(cache=True, boundscheck=True)
+@in_place(boundscheck=True)
 def _overwrite(
     pool: np.ndarray,
     frames: np.ndarray,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zoo_core.api import InputError
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place, inner
 
 # Eight float64 children are one cache line, so a million leaves cost 7 memory reads where a binary tree takes 20.
 _FAN_OUT = 8
@@ -47,7 +47,7 @@ class SumTree:
         return found.reshape(targets.shape)
 
 
-@njit(cache=True)
+@inner()
 def set_leaf(nodes: np.ndarray, first_leaf: int, index: int, value: float) -> None:
     node = first_leaf + index
     nodes[node] = value
@@ -60,7 +60,7 @@ def set_leaf(nodes: np.ndarray, first_leaf: int, index: int, value: float) -> No
         nodes[node] = total
 
 
-@njit(cache=True)
+@inner()
 def find_leaf(nodes: np.ndarray, first_leaf: int, target: float) -> int:
     node = 0
     while node < first_leaf:
@@ -76,13 +76,13 @@ def find_leaf(nodes: np.ndarray, first_leaf: int, target: float) -> int:
     return node - first_leaf
 
 
-@njit(cache=True)
+@in_place()
 def _set_leaves(nodes: np.ndarray, first_leaf: int, indices: np.ndarray, values: np.ndarray) -> None:
     for position in range(len(indices)):
         set_leaf(nodes, first_leaf, indices[position], values[position])
 
 
-@njit(cache=True)
+@in_place()
 def _find_leaves(nodes: np.ndarray, first_leaf: int, targets: np.ndarray, found: np.ndarray) -> None:
     for position in range(len(targets)):
         found[position] = find_leaf(nodes, first_leaf, targets[position])

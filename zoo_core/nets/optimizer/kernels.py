@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
-from zoo_core.caching import njit
+from zoo_core.caching.kernels import in_place, inner
 
 
 class Kernel(NamedTuple):
@@ -20,17 +20,17 @@ class Kernel(NamedTuple):
     on_tensors: Callable[..., None]
 
 
-@njit(cache=True)
 def _begin(limit: float, steps: ndarray, norm: ndarray) -> float:
     """Counts the step, and gives the factor that clips the gradient."""
     if not math.isfinite(norm[0]):
         raise FloatingPointError
     steps[0] += 1
-    return min(1.0, np.float32(limit) / (norm[0] + 1e-6))
+    factor = np.float32(limit) / (norm[0] + 1e-6)
+    return factor if factor < 1 else 1.0
 
 
 # Reassociation lets the sum be vectorised. Its order is fixed at compile time, so it repeats exactly.
-@njit(cache=True, fastmath={"reassoc"})
+@inner(fastmath={"reassoc"})
 def _norm(vector: ndarray) -> float:
     total = 0.0
     for index in range(vector.size):
@@ -38,13 +38,12 @@ def _norm(vector: ndarray) -> float:
     return math.sqrt(total)
 
 
-@njit(cache=True, inline="always")
+@inner(inline="always")
 def _flushed(moment: Any) -> Any:
     """The moments of a dead unit decay into denormal numbers, which some processors handle very slowly."""
     return np.float32(0) if abs(moment) < np.float32(1e-30) else moment
 
 
-@njit(cache=True)
 def _adam_factors(row: ndarray, clip: float, learning_rate: float, steps: float) -> tuple:
     rate, decay, first, second, eps, decoupled = learning_rate * row[0], row[1], row[2], row[3], row[4], row[5]
     single = np.float32
@@ -60,7 +59,7 @@ def _adam_factors(row: ndarray, clip: float, learning_rate: float, steps: float)
     )
 
 
-@njit(cache=True, error_model="numpy")
+@inner(error_model="numpy")
 def _adam_span(values: ndarray, gradients: ndarray, means: ndarray, squares: ndarray, factors: tuple) -> None:
     clip, decay, shrink, mean_rate, square_rate, rate, unbias, eps = factors
     for index in range(values.size):
@@ -79,14 +78,13 @@ def _adam_tensors(values: Tensor, gradients: Tensor, means: Tensor, squares: Ten
     values.mul_(shrink).addcdiv_(means, squares.sqrt() * unbias + eps, value=-rate)
 
 
-@njit(cache=True)
 def _rmsprop_factors(row: ndarray, clip: float, learning_rate: float, steps: float) -> tuple:
     single = np.float32
     rate = single(learning_rate * row[0])
     return single(clip), rate, single(row[1]), single(1 - row[2]), single(row[3]), single(row[4])
 
 
-@njit(cache=True, error_model="numpy")
+@inner(error_model="numpy")
 def _rmsprop_span(values: ndarray, gradients: ndarray, velocities: ndarray, squares: ndarray, factors: tuple) -> None:
     clip, rate, decay, square_rate, eps, momentum = factors
     for index in range(values.size):
@@ -104,12 +102,11 @@ def _rmsprop_tensors(values: Tensor, gradients: Tensor, velocities: Tensor, squa
     values.sub_(velocities.mul_(momentum).addcdiv_(gradient, squares.sqrt() + eps), alpha=rate)
 
 
-@njit(cache=True)
 def _sgd_factors(row: ndarray, clip: float, learning_rate: float, steps: float) -> tuple:
     return np.float32(clip), np.float32(learning_rate * row[0]), np.float32(row[1]), np.float32(row[2]), row[3] > 0
 
 
-@njit(cache=True)
+@inner()
 def _sgd_span(values: ndarray, gradients: ndarray, velocities: ndarray, _: ndarray, factors: tuple) -> None:
     clip, rate, decay, momentum, nesterov = factors
     for index in range(values.size):
@@ -126,8 +123,8 @@ def _sgd_tensors(values: Tensor, gradients: Tensor, velocities: Tensor, _: Tenso
     values.sub_(gradient + momentum * velocities if nesterov else velocities, alpha=rate)
 
 
-def _kernel(factors_of: Any, update_arrays: Any, update_tensors: Any) -> Kernel:
-    def step_with(norm_of: Any, update: Any) -> Callable[..., None]:
+def _kernel(factors: Any, update_arrays: Any, update_tensors: Any) -> Kernel:
+    def step_with(norm_of: Any, begin: Any, factors_of: Any, update: Any) -> Callable[..., None]:
         def step(
             values: Any,
             gradients: Any,
@@ -141,16 +138,16 @@ def _kernel(factors_of: Any, update_arrays: Any, update_tensors: Any) -> Kernel:
             norm: ndarray,
         ) -> None:
             norm[0] = norm_of(gradients)
-            clip = _begin(limit, steps, norm)
+            clip = begin(limit, steps, norm)
             for index in range(len(spans)):
                 span = slice(spans[index, 0], spans[index, 1])
-                factors = factors_of(settings[index], clip, learning_rate[0], float(steps[0]))
-                update(values[span], gradients[span], first[span], second[span], factors)
+                own = factors_of(settings[index], clip, learning_rate[0], float(steps[0]))
+                update(values[span], gradients[span], first[span], second[span], own)
 
         return step
 
-    on_tensors = step_with(lambda gradients: gradients.norm().item(), update_tensors)
-    return Kernel(njit(cache=True)(step_with(_norm, update_arrays)), on_tensors)
+    on_tensors = step_with(lambda gradients: gradients.norm().item(), _begin, factors, update_tensors)
+    return Kernel(in_place()(step_with(_norm, inner()(_begin), inner()(factors), update_arrays)), on_tensors)
 
 
 ADAM = _kernel(_adam_factors, _adam_span, _adam_tensors)
