@@ -20,7 +20,7 @@ from zoo_core.experience import (
 )
 from zoo_core.losses import LossWeight, Schedule, adapt_kl_coefficient, clipped_surrogate, scheduled
 from zoo_core.nets import ActionDistribution, ActorCritic, new_optimizer
-from zoo_pg.batches import Batch, shuffled_sequences, shuffled_steps
+from zoo_pg.batches import Batch, mean_and_variance, shuffled_sequences, shuffled_steps
 from zoo_pg.config import PPOConfig
 
 
@@ -122,11 +122,14 @@ class PolicyGradient(Trainer):
             rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, gae_lambda
         )
         returns = advantages + values
+        weights = sample_weights(active)
+        counted = ... if weights is None else active
+        mean, variance = mean_and_variance(advantages[counted])
         if config.baseline:
-            variance = float(returns[active].var()) if active.any() else 0.0
-            self._explained_variance = 1 - float(advantages[active].var()) / variance if variance else None
-        if config.normalize_advantages and active.sum() > 1:
-            advantages = (advantages - advantages[active].mean()) / (advantages[active].std() + 1e-8)
+            total_variance = float(mean_and_variance(returns[counted])[1])
+            self._explained_variance = 1 - float(variance) / total_variance if total_variance else None
+        if config.normalize_advantages and np.count_nonzero(active) > 1:
+            advantages = (advantages - mean) / (np.sqrt(variance) + 1e-8)
         return Batch(
             observations=observations,
             masks=masks,
@@ -135,7 +138,7 @@ class PolicyGradient(Trainer):
             distributions=distributions,
             advantages=flatten_steps(advantages),
             returns=flatten_steps(returns),
-            weights=sample_weights(active),
+            weights=weights,
             states=states if config.recurrent else None,
             resets=rollout.resets | ~active if config.recurrent else None,
         )

@@ -9,6 +9,7 @@ from torch.distributions import Categorical, kl_divergence
 
 from actor_critic_worlds import Uneven
 from tiny_runs import TINY, trained
+from zoo_pg.batches import mean_and_variance
 from zoo_pg.trainer import PolicyGradient
 
 CONFIG = TINY["pg"] | {"entropy_coefficient": 0.3, "value_coefficient": 0.7, "normalize_returns": False}
@@ -42,3 +43,11 @@ def test_the_loss_has_every_term_and_leaves_out_masked_actions_and_inactive_rows
     loss, _ = trainer.fast_gradient(np.float32(0.2), np.float32(1.5), *batch)
     assert not rollout.masks[rollout.active].all()
     assert loss == pytest.approx(np.mean(terms), rel=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1,), (7, 3), (128, 8)])
+def test_mean_and_variance_have_numpys_bits(shape, dtype):
+    values = np.random.default_rng(0).normal(3, 2, shape).astype(dtype)
+    assert mean_and_variance(values) == (values.mean(), values.var())
+    assert mean_and_variance(values[:0]) == (0, 0)

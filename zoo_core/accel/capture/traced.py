@@ -144,7 +144,7 @@ class TracedFunction:
                 return trace.run(arrays)
             result = trace.run_checked(args, arrays)
             if trace.calls >= _CALLS_FOR_A_SHORTCUT:
-                self.__call__ = trace.usual_call = trace.shortcut(args)(trace, self._call_any)
+                self.__call__ = trace.usual_call = trace.usual_call or trace.shortcut(args)(trace, self._call_any)
             return result
         except (Untraceable, Exception) as error:
             reason = _reason(error)

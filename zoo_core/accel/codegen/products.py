@@ -12,12 +12,14 @@ from zoo_core.accel.codegen.assembly import Function, Index, Vector, splat, stor
 from zoo_core.accel.codegen.expressions import RESULT, Expression, pointer
 from zoo_core.accel.codegen.target import Target
 from zoo_core.accel.codegen.tiles import Tile
+from zoo_core.accel.codegen.transcendentals import INLINE
 from zoo_core.accel.ir.layout import Layout, Shape
 
 LONGEST_PASS = 1024
 """A product with more terms goes over its result several times, so that the operands of each pass stay in the cache."""
 _TERMS_A_PASS = 256
 _IN_FLIGHT = 8  # Multiplications that a processor needs at once to stay busy.
+_CHAINS = 4
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,9 @@ class Product:
             tiles.store(f, RESULT, self._result, place, *ending.evaluate(f, place, total))
             return []
 
+        # A function such as tanh is one long chain, so several are interleaved to keep the processor busy.
+        if block[-1] >= _CHAINS * lanes and any(term.op in INLINE for term in ending.terms):
+            lanes *= _CHAINS
         tiles.walk(f, block, tiles.extents_for(block, lanes), visit)
 
     @property
