@@ -233,9 +233,7 @@ def test_every_case_on_arm64(emulated, monkeypatch, tmp_path):
         build(self, *args)
         if not emulated:
             made.append(native.assemble(self.module.text, ARM))
-        elif self.module.buffers and all(
-            "@llvm." in line for line in self.module.text.splitlines() if "declare" in line
-        ):
+        elif self.steps and all("@llvm." in line for line in self.module.text.splitlines() if "declare" in line):
             self.run = lambda: made.append(run_emulated(self, tmp_path))
 
     monkeypatch.setattr(program, "host", lambda: replace(native.host(), vector_bytes=16, registers=32))

@@ -66,6 +66,37 @@ def test_bound_steps_equal_steps_in_python(env, recurrent):
     assert twin._actor._bound is None
 
 
+def test_weights_are_packed_afresh_for_each_rollout():
+    torch.manual_seed(0)
+    source = source_of("Pendulum-v1")
+    policy = ActorCritic(ActorCriticConfig(hidden=[32, 32]), source.spaces)
+    bound, twin = collector_of(source, policy, 1), collector_of(source, policy, 1, bound=False)
+    for _ in range(12):
+        assert_equal(bound.collect(5).actions, twin.collect(5).actions)
+        for parameter in policy.parameters():
+            parameter.data.normal_(std=0.3)
+    assert any(step.packs for step in bound._actor._trace.program.steps)
+
+
+@pytest.mark.parametrize("flag", [bool, np.bool_, int])
+def test_episodes_that_end_in_machine_code_equal_their_twins(flag):
+    class Ending(Drift):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            observation = np.full(2, self.steps / 100, np.float32)
+            return observation, self.steps, flag(self.steps % 3 == 0), flag(self.steps % 4 == 0), {}
+
+    source = small_envs.source_of(Ending)
+    policy = ActorCritic(ActorCriticConfig(hidden=[]), source.spaces)
+    bound, twin = collector_of(source, policy, 1), collector_of(source, policy, 1, bound=False)
+    for _ in range(8):
+        assert_equal(dataclasses.asdict(bound.collect(7)), dataclasses.asdict(twin.collect(7)))
+        assert_equal(bound.state_dict(), twin.state_dict())
+    assert bound._actor._bound._plain is not None
+
+
 class Sloppy(Drift):
     """Gives float64 observations, and takes actions of a space that is given to it."""
 
@@ -112,8 +143,9 @@ def test_one_hot_codes_written_by_machine_code_equal_their_twins():
     assert bound._actor._bound._plain is not None
 
 
-def test_machine_code_keeps_no_reference_to_a_result():
-    result = (np.zeros(2, np.float32), 1.0, False, False, {})
+@pytest.mark.parametrize("terminated", [False, True])
+def test_machine_code_keeps_no_reference_to_a_result(terminated):
+    result = (np.zeros(2, np.float32), 1.0, terminated, False, {})
 
     class Constant(Drift):
         def step(self, action):

@@ -16,6 +16,7 @@ from zoo_core.preprocessors.image_shapes import channel_order, holds_bytes, orde
 MAX_ONE_HOT = 1_000_000
 _EXACT_IN_FLOAT32 = 2**24
 _DECLARED = Reading()
+_WHOLE_NUMBERS = (int, np.int64)
 Writer = Callable[[int, Any], None]
 
 
@@ -199,7 +200,18 @@ class ObservationCodec:
             for leaf, out in targets[row]:
                 leaf.write(out, observation)
 
-        return write
+        if first.path or not (first.one_hot and isinstance(first.space, spaces.Discrete)):
+            return write
+        codes, start, size = [row[0][1] for row in targets], int(first.space.start), first.part.size
+
+        def write_state(row: int, observation: Any) -> None:
+            if type(observation) in _WHOLE_NUMBERS and 0 <= (index := int(observation) - start) < size:
+                codes[row].fill(0)
+                codes[row][index] = 1
+            else:
+                write(row, observation)
+
+        return write_state
 
     def write_rows(self, batch: np.ndarray, observations: Any) -> None:
         flat = batch.reshape(len(batch), -1)

@@ -81,10 +81,11 @@ class _Leaf:
         self._shape, self._dtype = space.shape, np.dtype(space.dtype)
         self._sides = _long_sides(space.shape)
         self._name = f"the part {name_of(path)!r}" if path else "it"
+        self._plain = () if space.shape or isinstance(space, spaces.Box) else (int, self._dtype.type)
 
     def check(self, observation: Any) -> None:
-        value = self._find(observation)
-        if type(value) is int and not self._shape and not isinstance(self._space, spaces.Box):
+        value = self._find(observation) if self._path else observation
+        if type(value) in self._plain:
             return
         try:
             array = np.asarray(value)

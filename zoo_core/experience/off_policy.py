@@ -54,7 +54,7 @@ class OffPolicyLoop:
         taken = updates = 0
         episodes: list[Episode] = []
         logs: list[Mapping[str, Any]] = []
-        seen = []
+        seen, learning = [], False
         while taken < steps:
             if before_acting is not None:
                 before_acting((context.steps + taken) / context.total_steps)
@@ -67,7 +67,7 @@ class OffPolicyLoop:
                 seen.append(replay.as_replayed(observed) if config.her else observed)
                 if normalize_each_rollout:
                     normalizer.update(seen.pop())
-            if replay.added >= config.learning_starts:
+            if learning := learning or replay.added >= config.learning_starts:
                 due = config.updates_per_train
                 if asynchronous and not (due := due * self._rounds_due(rollout, context.steps + taken)):
                     continue

@@ -47,7 +47,8 @@ class Trace:
         outputs += [(lowering.value(each), to_numpy(each)) for each in self._written(recording)]
         self.written = [array for _, array in outputs[len(values) :]]
         """The gradients and other tensors that the program changes."""
-        self.program = Program(outputs, lowering.effects, torch.get_num_threads())
+        keeps_packed = not self.written
+        self.program = Program(outputs, lowering.effects, torch.get_num_threads(), keeps_packed)
         self.guard = Guard(recording.outside, eager.flat)
         self.calls = 1
         self.usual_call: Any = None

@@ -5,20 +5,24 @@ The table holds the address of each buffer and then each Python function to call
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from zoo_core.accel.codegen.arithmetic import RAISED
 from zoo_core.accel.codegen.assembly import Function, Index, Vector
 from zoo_core.accel.codegen.expressions import RESULT, pointer
 from zoo_core.accel.codegen.kernels import Kernel
-from zoo_core.accel.codegen.schedule import Invoke, Repeat, Run, Step, buffers, flattened
+from zoo_core.accel.codegen.schedule import Buffer, Invoke, Repeat, Run, Step, buffers, flattened
 from zoo_core.accel.codegen.target import Target
 
 THREADED_WORK = 1_000_000
 """With fewer multiplications, a kernel loses more by waking threads and moving data between cores than it gains."""
+PACKED = 0
+"""The slot of a 64-bit flag. While that is not zero, the steps that pack weights are skipped."""
 
 
 class Module:
     def __init__(self, steps: Sequence[Step], target: Target, threads: int) -> None:
-        self.buffers = list(dict.fromkeys(buffers(*steps)))
+        self.buffers = [Buffer(8, np.zeros(1, np.int64)), *dict.fromkeys(buffers(*steps))]
         self.calls = [step for step in flattened(steps) if isinstance(step, Invoke)]
         self.kernels: dict[Kernel, str] = {}
         self.threads = 1
@@ -41,6 +45,10 @@ class Module:
                 f.loop(0, step.turns, lambda n, _, inner=step.steps: self._steps(f, inner, n))  # type: ignore[misc]
             elif isinstance(step, Invoke):
                 self._call_python(f, self._entry(f, self._slots[step.foreign]))
+            elif step.packs:
+                flag = f.let(f"load i64, ptr {self._entry(f, PACKED)}")
+                with f.when(f.let(f"icmp eq i64 {flag}, 0")):
+                    self._run(f, step, turn)
             else:
                 self._run(f, step, turn)
         return []

@@ -28,6 +28,7 @@ class Program:
 
     Machine code does the same by calling `int64 (*address)(void *table)` on `table.ctypes.data`, which gives 0 or one
     of the statuses in `arithmetic`. It may first point an input or an output elsewhere, at `table[slot(array)]`.
+    With `keeps_packed`, a caller that knows the weights to be those of the last run may set the flag `module.PACKED`.
     """
 
     def __init__(
@@ -35,12 +36,13 @@ class Program:
         outputs: Sequence[tuple[Value, np.ndarray]],
         effects: Sequence[Value] = (),
         threads: int = 1,
+        keeps_packed: bool = False,
     ) -> None:
         target = host()
         outputs = [(value, array) for value, array in outputs if array.size]
         if any((value.shape, value.dtype) != (array.shape, array.dtype) for value, array in outputs):
             raise ValueError("an output does not match its array")
-        self.steps = steps = Schedule(outputs, effects, _allocate).steps if outputs or effects else []
+        self.steps = steps = Schedule(outputs, effects, _allocate, keeps_packed).steps if outputs or effects else []
         self.module = module = Module(steps, target, threads if native.openmp() else 1)
         functions = [_bound(call) for call in module.calls]
         self.buffers = [buffer.array for buffer in module.buffers]

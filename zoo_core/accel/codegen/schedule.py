@@ -1,6 +1,6 @@
 """The steps of a program in order, and the buffer that each one reads and writes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core.accel.codegen.fusion import Fusion, Launch, copying
-from zoo_core.accel.codegen.kernels import Kernel
+from zoo_core.accel.codegen.kernels import Kernel, Transpose
 from zoo_core.accel.ir.graph import LEAVES, Value
 from zoo_core.accel.ir.layout import Layout
 from zoo_core.accel.ir.primitives import Body, Foreign
@@ -35,6 +35,8 @@ class Run(NamedTuple):
 
     kernel: Kernel
     locations: list[Location]
+    packs: bool = False
+    """Whether it only transposes weights, into a buffer that keeps them from one run to the next."""
 
 
 class Repeat(NamedTuple):
@@ -60,7 +62,11 @@ class Schedule:
     """
 
     def __init__(
-        self, outputs: Sequence[tuple[Value, np.ndarray]], effects: Sequence[Value], allocate: Callable[[int], Any]
+        self,
+        outputs: Sequence[tuple[Value, np.ndarray]],
+        effects: Sequence[Value],
+        allocate: Callable[[int], Any],
+        keeps_packed: bool = False,
     ) -> None:
         self._places: dict[Value, Location] = {}
         roots = [*effects, *[value for value, _ in outputs]]
@@ -74,6 +80,8 @@ class Schedule:
                 late.append((value.copy() if value.base.op in LEAVES else value, layout, place))
         self.steps = self._compute(direct, [*effects, *[value for value, _, _ in late]])
         self.steps += [self._run(copying(value, layout), place) for value, layout, place in late]
+        if keeps_packed:
+            self._keep_packed(allocate)
         self._allocate(allocate)
 
     def _compute(self, outputs: Sequence[tuple[Value, Location]], also: Sequence[Value] = ()) -> list[Step]:
@@ -134,6 +142,15 @@ class Schedule:
         self._places |= {each: self._place(next(given)) for each in body.constants}
         outputs += [(value, entry(stack, value, first)) for value, stack in zip(body.outputs, stacks, strict=True)]
         return [*steps, Repeat(body.steps, self._compute(outputs))]
+
+    def _keep_packed(self, allocate: Callable[[int], Any]) -> None:
+        weights = {place.buffer for value, place in self._places.items() if value.op == "Memory"}
+        writers = Counter(step.locations[0].buffer for step in flattened(self.steps) if isinstance(step, Run))
+        for n, step in enumerate(self.steps):
+            if isinstance(step, Run) and isinstance(step.kernel, Transpose):
+                result, source = (place.buffer for place in step.locations)
+                if source in weights and result.array is None and writers[result] == 1:
+                    result.array, self.steps[n] = allocate(result.size), step._replace(packs=True)
 
     def _allocate(self, allocate: Callable[[int], Any]) -> None:
         """A buffer whose last step is past serves the next value of its size, which keeps the cache warm."""

@@ -70,7 +70,7 @@ class Copy:
         self.episode += 1
         return self.begin(derive_seed(self.seed, self.index, self.episode))
 
-    def begin(self, seed: int, options: Mapping[str, Any] | None = None) -> tuple[Any, Mapping[str, Any]]:
+    def begin(self, seed: int | None, options: Mapping[str, Any] | None = None) -> tuple[Any, Mapping[str, Any]]:
         self.length, self.log = 0, []
         self.handle.begin_episode()
         result = self.env.reset(seed=seed, options=None if options is None else dict(options))

@@ -78,8 +78,8 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
 
     def play(self, seeds: Sequence[int], options: Sequence[Mapping[str, Any] | None] | None = None) -> None:
         self._start(len(seeds), auto_reset=False)
-        for row, copy in self._running:
-            self._begin_episode(row, partial(copy.begin, int(seeds[row]), options[row] if options else None))
+        for row, _ in self._running:
+            self._begin_episode(row, partial(self._reset_to, row, int(seeds[row]), options[row] if options else None))
 
     def abandon(self) -> list[Episode]:
         episodes = [Episode(row, copy.keeper.score, copy.length, {}) for row, copy in self._running]
@@ -149,7 +149,15 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         if copy.length < MAX_LOGGED_ACTIONS:
             copy.log += actions.tolist()
             del copy.log[MAX_LOGGED_ACTIONS:]
-        copy.length += steps
+        self._count_plain_steps(steps)
+
+    def end_plain_episode(self, steps: int, result: tuple[Any, ...]) -> list[Episode]:
+        """Count such steps, the last of which gave `result` and ended the episode. No restore needs their actions."""
+        self._count_plain_steps(steps)
+        return self._finish([(0, result[2], result[3], result[4])])
+
+    def _count_plain_steps(self, steps: int) -> None:
+        self._copies[0].length += steps
         self._until_bounds -= steps
         if self._until_bounds <= 0:
             self._check_bounds(0, self.successors[0])
@@ -198,6 +206,9 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
         self._show(row, *result)
         return np.array_equal(self.observations[row], saved["observation"])
 
+    def _reset_to(self, row: int, seed: int, options: Mapping[str, Any] | None) -> tuple[Any, Mapping[str, Any]]:
+        return self._copies[row].begin(seed, options)
+
     def _begin_episode(self, row: int, reset: Callable[[], tuple[Any, Mapping[str, Any]]]) -> None:
         try:
             observation, info = reset()
@@ -210,7 +221,7 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
 
     def _start(self, count: int, auto_reset: bool) -> None:
         self._running, self._auto_reset = list(enumerate(self._copies[:count])), auto_reset
-        self.active[:] = np.arange(self.rows) < count
+        self.active[:count], self.active[count:] = True, False
         self._clear_flags()
 
     def _check_finite(self, row: int) -> None:

@@ -15,7 +15,7 @@ from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.compiled import loop
 from zoo_core.envs.compiled.env import NO_LIMIT, CompiledEnv
-from zoo_core.envs.compiled.seeding import seeds_as_numpy_does
+from zoo_core.envs.compiled.seeding import seed_generator, seeds_as_numpy_does
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.wrappers import layers
 
@@ -60,7 +60,7 @@ class CompiledBatch(LocalVectorEnv):
         self._limits = [[each for each in layers(copy.env) if isinstance(each, TimeLimit)] for copy in copies]
         self._logged = [key for key in info_keys if key in self._envs[0]._info]
         self._batch = self._lay_out()
-        self._progress = self._batch.progress[0]
+        self._progress, self._counts = self._batch.progress[0], self._batch.copies[["length", "episode", "score"]]
         self._actions = np.zeros((self.rows, actions.layout.width), actions.layout.dtype)
         arguments = self._batch, self._actions, 1, _NO_ROUTINE, _NO_ROUTINE
         self._loop = loop.run_steps.compile(tuple(map(numba.typeof, arguments)))
@@ -71,8 +71,7 @@ class CompiledBatch(LocalVectorEnv):
         """Inherited code begins here, so this is where the counts come back from the loop."""
         if self._counted_in_loop:
             self._counted_in_loop, self._flags_set = False, True
-            counts = self._batch.copies[["length", "episode", "score"]].tolist()
-            for copy, limits, own in zip(self._all_copies, self._limits, counts, strict=True):
+            for copy, limits, own in zip(self._all_copies, self._limits, self._counts.tolist(), strict=True):
                 copy.length, copy.episode, copy.keeper.score = own
                 for limit in limits:
                     limit._elapsed_steps = copy.length
@@ -132,15 +131,24 @@ class CompiledBatch(LocalVectorEnv):
                 episode.info[key] = float(word.view(held)[0])  # type: ignore[index]
         return episodes
 
+    def _reset_to(self, row: int, seed: int, options: Mapping[str, Any] | None) -> tuple[Any, Mapping[str, Any]]:
+        """Seeded in place, as the loop does it, since a new generator costs as much as a hundred steps."""
+        env = self._envs[row]
+        if not 0 <= seed < 2**32 or type(env.np_random.bit_generator) is not np.random.PCG64:
+            return super()._reset_to(row, seed, options)
+        seed_generator(env._memory.views["_generator"].item(), seed, self._batch.scratch)
+        return self._copies[row].begin(None, options)
+
     def _hand_over_counts(self) -> None:
         copies, table = self._copies, self._batch.copies
         if any(type(env.np_random.bit_generator) is not np.random.PCG64 for env in self._envs):
             raise RunError("The np_random of a compiled environment was replaced. Leave it as reset() makes it.")
-        episodes = [copy.episode for copy in copies]
-        table["seeded"] = np.where(table["episode"] == episodes, table["seeded"], episodes)
-        table["episode"], self._progress["needs_seeds"] = episodes, self._auto_reset
-        table["length"], table["score"] = [copy.length for copy in copies], [copy.keeper.score for copy in copies]
-        self._progress["auto_reset"], self._counted_in_loop = self._auto_reset, True
+        for row, (copy, (_, episode, _)) in enumerate(zip(copies, self._counts.tolist(), strict=True)):
+            if copy.episode != episode:
+                table["seeded"][row] = copy.episode
+            self._counts[row] = copy.length, copy.episode, copy.keeper.score
+        self._progress["needs_seeds"] = self._progress["auto_reset"] = self._auto_reset
+        self._counted_in_loop = True
 
     def _derive_seeds(self) -> None:
         table, seeds = self._batch.copies, self._batch.seeds

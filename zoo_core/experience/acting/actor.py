@@ -105,7 +105,7 @@ class Actor:
 
     def _fill(self, rollout: Rollout, steps: int, until_idle: bool) -> int:
         step = 0
-        while step < steps and not (until_idle and not self.env.active.any()):
+        while step < steps and (not until_idle or np.count_nonzero(self.env.active)):
             start = step
             if self._bound is not None and (trace := self._trace).guard.holds():
                 unchecked = trace.calls_before_check()

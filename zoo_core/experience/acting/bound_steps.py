@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from zoo_core.accel.codegen.module import PACKED
 from zoo_core.accel.routine import Call, Move, Routine
 from zoo_core.api import Episode, Extra, Rollout, VectorEnv
 from zoo_core.experience.acting.plain_steps import PlainSteps
@@ -67,7 +68,10 @@ class BoundSteps:
             before += [Move(shown.masks, policy.masks), Move(shown.masks, rollout.masks)]  # type: ignore[arg-type]
         if noise is not None:
             before.append(Move(noise, policy.noise))  # type: ignore[arg-type]
-        before += [policy.call, Move(policy.actions, rollout.actions)]
+        # The weights are transposed in the first step of each stretch, which for one row is half the policy's work.
+        packed, call = np.zeros(1, np.int64), policy.call._replace(table=policy.call.table.copy())
+        call.table[PACKED] = packed.ctypes.data
+        before += [call, Move(np.ones_like(packed), packed), Move(policy.actions, rollout.actions)]
         after = [
             Move(getattr(env, name), kept) for name in STEP_RESULTS if (kept := getattr(rollout, name)) is not None
         ]
@@ -80,7 +84,7 @@ class BoundSteps:
             (before if field.source == "policy" or field.before_step else after).append(move)
         counter, steps = np.zeros(1, np.int64), len(rollout.rewards)
         self._act, self._record = Routine(before, counter, steps), Routine(after, counter, steps, advance=1)
-        self._step = counter.data
+        self._step, self._packed = counter.data, packed.data
         self._env, self._actions = env, policy.actions
         self._run_steps = env.run_steps if isinstance(env, StepsItself) and not policy.calls_python else None
         self._plain = PlainSteps.of(env, policy.actions, self._act, self._record)
@@ -94,7 +98,7 @@ class BoundSteps:
 
         It stops short where the policy fails, and with `until_idle` once no row is active.
         """
-        self._step[0] = start
+        self._step[0], self._packed[0] = start, 0
         env, actions = self._env, self._actions
         if self._run_steps is not None:
             episodes += self._run_steps(stop - start, actions, self._act, self._record)

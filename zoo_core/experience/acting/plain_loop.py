@@ -16,6 +16,8 @@ KNOWN = {
     "float64s": np.dtype(np.float64),
     "no": False,
     "numpy_no": np.False_,
+    "yes": True,
+    "numpy_yes": np.True_,
     "float": float,
     "int": int,
     "float32": np.float32,
@@ -25,7 +27,7 @@ KNOWN = {
 # The table's words, in order. The loop writes the first three.
 _NUMBERS = (
     "taken",
-    "acted",
+    "pending",
     "score",
     "count",
     "option_count",
@@ -39,7 +41,9 @@ _NUMBERS = (
 )
 _ARRAYS = ("actions", "terms", "decoded", "log", "shape", "successors", "observations", "rewards")
 _POINTERS = ("act", "act_table", "record", "record_table", *_ARRAYS, "step", "options", "decode", "results", *KNOWN)
-TAKEN, ACTED, SCORE, COUNT = range(4)
+TAKEN, PENDING, SCORE, COUNT = range(4)
+ACTED, ENDED = 1, 2
+"""What is pending, beyond the steps taken: a step with only its action, or a stored one that ends its episode."""
 _LOADS = "\n".join(
     f"  %{name}_word = getelementptr i64, ptr %table, i64 {index}\n"
     f"  %{name} = load {'i64' if name in _NUMBERS else 'ptr'}, ptr %{name}_word"
@@ -176,7 +180,7 @@ define i64 @entry(ptr %table) {{
 start:
 {_LOADS}
   store i64 0, ptr %taken_word
-  store i64 0, ptr %acted_word
+  store i64 0, ptr %pending_word
   br label %next
 next:
   %done = load i64, ptr %taken_word
@@ -214,9 +218,11 @@ stepped:
   {_require("five")}
   {_ITEMS}
   {_is_any("alive", "terminated", "no", "numpy_no")}
-  {_require("alive")}
+  {_is_any("first_flag", "terminated", "no", "numpy_no", "yes", "numpy_yes")}
+  {_require("first_flag")}
   {_is_any("uncut", "truncated", "no", "numpy_no")}
-  {_require("uncut")}
+  {_is_any("second_flag", "truncated", "no", "numpy_no", "yes", "numpy_yes")}
+  {_require("second_flag")}
   {_require_type("info", "dict")}
   %has_mask = call i32 @PyDict_Contains(ptr %info, ptr %mask)
   %has_boundary = call i32 @PyDict_Contains(ptr %info, ptr %boundary)
@@ -263,11 +269,14 @@ as_array:
   {_each("index", "size", _STORE)}
   br label %stored
 stored:
-  call void @Py_DecRef(ptr %result)
   store float %kept, ptr %rewards
   %so_far = load double, ptr %score_word
   %total = fadd double %so_far, %earned
   store double %total, ptr %score_word
+  %going = and i1 %alive, %uncut
+  br i1 %going, label %logging, label %hand_result
+logging:
+  call void @Py_DecRef(ptr %result)
   %log_offset = mul i64 %done, %action_bytes
   %log_place = getelementptr i8, ptr %log, i64 %log_offset
   call void @llvm.memcpy.p0.p0.i64(ptr %log_place, ptr %actions, i64 %action_bytes, i1 false)
@@ -277,11 +286,15 @@ stored:
   br label %next
 unusual:
   call void @PyErr_Clear()
+  br label %hand_result
+hand_result:
+  %left = phi i64 [{ACTED}, %unusual], [{ENDED}, %stored]
+  store i64 %left, ptr %pending_word
   %appended = call i32 @PyList_Append(ptr %results, ptr %result)
   call void @Py_DecRef(ptr %result)
-  switch i32 %appended, label %failed [i32 0, label %hand_over]
+  switch i32 %appended, label %failed [i32 0, label %stop]
 hand_over:
-  store i64 1, ptr %acted_word
+  store i64 {ACTED}, ptr %pending_word
   br label %stop
 stop:
   call void @PyErr_Clear()

@@ -1,8 +1,8 @@
 """The loop over one copy of a Gymnasium environment, in machine code that calls its `step` through Python's C API.
 
 A batch spreads the Python around a step over its rows, but with one row that costs half as much as CartPole does. This
-loop takes the plain steps: in mid-episode, with an observation that fits as it is, and nothing of ours in the info. It
-hands any other result to `LocalVectorEnv.step`, which alone ends episodes and names faults.
+loop takes the plain steps: with an observation that fits as it is, and nothing of ours in the info. It hands any other
+result to `LocalVectorEnv.step`, which alone names faults, and it leaves the next episode's reset to Python too.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ from zoo_core.envs.actions import ActionCodec, Reals
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.result_checks import Misfit
-from zoo_core.experience.acting.plain_loop import ACTED, COUNT, KNOWN, LOOP, SCORE, TAKEN
+from zoo_core.experience.acting.plain_loop import COUNT, ENDED, KNOWN, LOOP, PENDING, SCORE, TAKEN
 
 _MOST_STEPS = 256
 
@@ -69,15 +69,16 @@ class PlainSteps:
                 self._loop()
             except Misfit as misfit:
                 results.append(misfit)
-            if taken := words[TAKEN]:
+            taken, pending = words[TAKEN], words[PENDING]
+            if copy.bare:
+                copy.keeper.score = self._reals[SCORE]
+            if pending == ENDED:
+                episodes += env.end_plain_episode(taken + 1, results.pop())
+            else:
                 env.after_plain_steps(self._log[:taken])
-                if copy.bare:
-                    copy.keeper.score = self._reals[SCORE]
-                count -= taken
-            if results or words[ACTED]:
-                finished = env.step(self._actions, [results.pop()] if results else ())
-                self._record.run()
-                episodes += finished
-                count = count - 1 if self._active[0] else 0
-            elif taken < allowed:
-                return
+                if not (pending or results):
+                    count = count - taken if taken == allowed else 0
+                    continue
+                episodes += env.step(self._actions, [results.pop()] if results else ())
+            self._record.run()
+            count = count - taken - 1 if self._active[0] else 0

@@ -59,4 +59,5 @@ def in_order_of_ending(episodes: Sequence[Episode], resets: np.ndarray) -> list[
 def part_of(rollout: Rollout, index: Any) -> Rollout:
     """The same, with views of its arrays at `index`."""
     fields: Any = {name: each[index] if type(each) is np.ndarray else each for name, each in vars(rollout).items()}
-    return Rollout(**fields | {"extras": {name: array[index] for name, array in rollout.extras.items()}})
+    fields["extras"] = {name: array[index] for name, array in rollout.extras.items()}
+    return Rollout(**fields)

@@ -31,9 +31,10 @@ class MetricAverages(Stateful):
             del self.recent[:-RECENT_EPISODES]
 
     def add_episodes(self, episodes: Iterable[Episode], group: str, info_group: str, whose: str = "") -> None:
+        score, length = f"{group}/return", f"{group}/length"
         for episode in episodes:
-            self.add_value(f"{group}/return", whose, float(episode.score))
-            self.add_value(f"{group}/length", whose, float(episode.length))
+            self.add_value(score, whose, float(episode.score))
+            self.add_value(length, whose, float(episode.length))
             for key, value in episode.info.items():
                 self.add_value(f"{info_group}/{key}", whose, value)
 
