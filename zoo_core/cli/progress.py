@@ -5,12 +5,12 @@ import os
 import sys
 import time
 from datetime import timedelta
-from typing import Any, Self
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from typing import TYPE_CHECKING, Any, Self
 
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 2.0, 10.0
 
@@ -68,7 +68,10 @@ class TerminalMonitor(Monitor):
         return "  ".join(pieces)
 
 
-def _start_bar(total: int) -> Progress:
+def _start_bar(total: int) -> "Progress":
+    from rich.console import Console  # A run that writes to a log does not wait for these.
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
     columns = (BarColumn(bar_width=16), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
     bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False)
     bar.add_task("", total=total)

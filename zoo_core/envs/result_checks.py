@@ -15,6 +15,7 @@ _FLAGS = (bool, np.bool_)
 _NUMBERS = (float, int, np.floating, np.integer)
 _STEP = "(observation, reward, terminated, truncated, info)"
 _BOUND_SLACK = 1e-3
+_FEW_NUMBERS = 32
 
 
 class Misfit(Exception):
@@ -82,6 +83,8 @@ class _Leaf:
         self._sides = _long_sides(space.shape)
         self._name = f"the part {name_of(path)!r}" if path else "it"
         self._plain = () if space.shape or isinstance(space, spaces.Box) else (int, self._dtype.type)
+        few = isinstance(space, spaces.Box) and space.low.size <= _FEW_NUMBERS
+        self._bounds = list(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)) if few else []
 
     def check(self, observation: Any) -> None:
         value = self._find(observation) if self._path else observation
@@ -111,7 +114,12 @@ class _Leaf:
         space = self._space
         if not isinstance(space, spaces.Box | spaces.MultiBinary):
             return None
-        array = np.asarray(self._find(observation), np.float64).reshape(self._shape)
+        value = self._find(observation)
+        if self._bounds and type(value) is ndarray:  # For a few numbers, Python is quicker than NumPy.
+            pairs = zip(value.ravel().tolist(), self._bounds, strict=True)
+            if all(low <= number <= high for number, (low, high) in pairs):
+                return None
+        array = np.asarray(value, np.float64).reshape(self._shape)
         low, high = (space.low, space.high) if isinstance(space, spaces.Box) else (0, 1)
         outside = (array < low) | (array > high)
         if not outside.any():

@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
-from PIL import Image as Picture
 from pydantic import Field, PositiveInt
 
 from zoo_core.api import InputError, Preprocessor
@@ -77,5 +76,7 @@ def _images(space: Any) -> list[Any]:
 
 
 def _resize(plane: np.ndarray, height: int, width: int) -> np.ndarray:
+    from PIL import Image as Picture  # Every run imports this module, and few resize.
+
     picture = Picture.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
     return np.asarray(picture.resize((width, height), Picture.Resampling.BOX))

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, entry_points
 from typing import Any
 
 import pluggy
@@ -120,7 +120,12 @@ def _load(point: EntryPoint) -> list[Entry]:
 
 
 def _distribution(point: EntryPoint) -> str:
-    return _normalise(point.dist.name if point.dist else point.name)
+    return _name_of(point.dist) if point.dist else _normalise(point.name)
+
+
+@functools.lru_cache(maxsize=64)
+def _name_of(distribution: Distribution) -> str:
+    return _normalise(distribution.name)  # which parses all its metadata each time
 
 
 def _normalise(name: str) -> str:

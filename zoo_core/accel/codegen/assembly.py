@@ -122,9 +122,9 @@ class Function:
 
     def shuffle(self, first: Vector, picks: Iterable[int], second: Vector | None = None) -> Vector:
         """Lanes of `first` and `second` laid end to end."""
-        mask = integers(picks, "i32")
-        if mask == integers(range(first.lanes), "i32"):
+        if (picks := list(picks)) == list(range(first.lanes)):
             return first
+        mask = integers(picks, "i32")
         name = self.let(f"shufflevector {first}, {second or first._replace(name='poison')}, {mask}")
         return Vector(name, first.kind, mask.lanes)
 

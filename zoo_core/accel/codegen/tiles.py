@@ -3,6 +3,7 @@
 A tile at an edge is a narrower vector, so no access reaches past the elements that it is for.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Tile(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        return int(np.prod(self.extents))
+        return math.prod(self.extents)
 
     def then(self, inner: "Tile") -> "Tile":
         return Tile(self.starts + inner.starts, self.extents + inner.extents)

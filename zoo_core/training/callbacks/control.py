@@ -10,7 +10,6 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import PIL.Image
 
 from zoo_core.api import Episode, InputError
 from zoo_core.inference.agent import Agent
@@ -150,5 +149,7 @@ def _as_png(image: Any) -> bytes:
     top = 255 if pixels.dtype.kind in "iu" else 1
     if not (pixels.min() >= 0 and pixels.max() <= top):
         raise InputError(f"An image of {pixels.dtype} has values from 0 to {top}. Scale it to that range.")
+    import PIL.Image  # Most runs never need it.
+
     PIL.Image.fromarray(np.rint(pixels * (255 / top)).astype(np.uint8)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()

@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import PIL.Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
@@ -41,6 +40,8 @@ class TensorBoard(Observer):
         self._write(step=step, summary=Summary(value=values))
 
     def record_image(self, step: int, tag: str, png: bytes) -> None:
+        import PIL.Image  # Most runs never need it.
+
         width, height = PIL.Image.open(io.BytesIO(png)).size
         image = Summary.Image(width=width, height=height, encoded_image_string=png)
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
