@@ -28,8 +28,10 @@ from zoo_core.training.monitoring.monitor import Monitor
 from zoo_core.training.planning.memory import estimate_memory
 from zoo_core.training.planning.run import plan_run
 
-ON_POLICY = ("ppo", "pg", "pqn", "a2c", "a3c")
+IN_EPOCHS = ("ppo", "pg", "pqn")
+ON_POLICY = (*IN_EPOCHS, "a2c", "a3c", "impala")
 OFF_POLICY = ("dqn", "qr-dqn", "rainbow", "sac", "tqc", "td3", "ddpg")
+DISTRIBUTIONAL = ("qr-dqn", "rainbow", "tqc")
 ALGORITHMS = (*ON_POLICY, *OFF_POLICY, "es", "online-es")
 SHAPES = ("wide", "images", "batch")
 
@@ -61,10 +63,13 @@ def settings_of(algorithm: str, shape: str, scale: float) -> dict[str, Any]:
     if algorithm in ON_POLICY:
         config |= {"num_envs": rows // 32 if algorithm == "a3c" else 32}
         config |= {"rollout_steps": rows // config["num_envs"]}
-        config |= {"epochs": 1, "minibatch_size": rows // (4 if shape == "wide" else 1)} if "p" in algorithm else {}
+        if algorithm in IN_EPOCHS:
+            config |= {"epochs": 1, "minibatch_size": rows // (4 if shape == "wide" else 1)}
         steps = 2 * rows
     elif algorithm in OFF_POLICY:
         config |= {"batch_size": rows // (2 if shape == "wide" else 1), "learning_starts": 500, "train_every": 250}
+        if shape == "batch" and algorithm in DISTRIBUTIONAL:  # a row takes many times as much
+            config["batch_size"] //= 8
         steps = 1000
     else:
         copies = rows // {"wide": 16, "images": 16, "batch": 64}[shape]
@@ -93,7 +98,7 @@ def peak(algorithm: str, shape: str, scale: float) -> dict[str, float]:
 class Gauge(Observer):
     def close(self) -> None:
         with Path(os.environ["RESIDENT_LOG"]).open("a") as file:
-            print(round(megabytes("VmRSS")), file=file)
+            print(round(megabytes("RssAnon")), file=file)
 
 
 def growth(way: str, runs: int) -> dict[str, Any]:

@@ -94,4 +94,4 @@ class PQNConfig(EpsilonConfig, OptimizerConfig, NetworkConfig):
     def memory_use(self, workers: int) -> MemoryUse:
         rollout = self.num_envs * self.rollout_steps
         batch, block = min(self.minibatch_size, rollout), min(rollout, 1024)
-        return MemoryUse(4 * rollout, rollout, inputs=3.25 * (batch + block), activations=7 * batch, weights=10)
+        return MemoryUse(4 * rollout, rollout, inputs=2.5 * (batch + block), activations=5 * batch, weights=10)

@@ -41,7 +41,7 @@ class PPOConfig(NoiseConfig, OptimizerConfig, ActorCriticConfig):
     def memory_use(self, workers: int) -> MemoryUse:
         rollout = self.num_envs * self.rollout_steps
         batch, block = min(self.minibatch_size, rollout), min(rollout, 1024)
-        return MemoryUse(4 * rollout, rollout, inputs=3.25 * (batch + block), activations=7 * batch, weights=10)
+        return MemoryUse(4 * rollout, rollout, inputs=3.25 * (batch + block), activations=5 * batch, weights=10)
 
 
 class PGConfig(PPOConfig):

@@ -13,13 +13,13 @@ from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.inference.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
 from zoo_core.inference.players import SelfPlay
+from zoo_core.malloc import keep_freed_memory
 from zoo_core.registry import references
 from zoo_core.settings.objective import Objective
 from zoo_core.settings.plan import STEPS_AN_EPISODE, BodyPlan
 from zoo_core.settings.run import plain
 from zoo_core.storage.folder import RunFolder
 from zoo_core.storage.policy_file import save_policy
-from zoo_core.training.allocator import keep_freed_memory
 from zoo_core.training.callbacks.envs import TrackedEnvs
 from zoo_core.training.context import RunContext
 from zoo_core.training.monitoring.metrics import MetricAverages

@@ -20,7 +20,7 @@ from zoo_core.storage.record import amended, new_record
 from zoo_core.storage.remote.download import downloaded_run, unusable_addresses
 from zoo_core.storage.remote.upload import Uploader
 from zoo_core.storage.trust import check_saved
-from zoo_core.training.allocator import heap
+from zoo_core.training.garbage import heap
 from zoo_core.training.league import budgets_spent
 from zoo_core.training.loop import Run
 from zoo_core.training.monitoring.monitor import Monitor, RunResult

@@ -18,9 +18,9 @@ from zoo_core.settings.plan import RunPlan
 from zoo_core.storage.checkpoints import Checkpoints, check_state, state_as_bytes
 from zoo_core.storage.folder import RunFolder
 from zoo_core.training.agent import NoObjectiveError, measure
-from zoo_core.training.allocator import heap
 from zoo_core.training.callbacks.loading import build_callbacks
 from zoo_core.training.callbacks.runner import Callbacks
+from zoo_core.training.garbage import heap
 from zoo_core.training.league import League
 from zoo_core.training.monitoring.metrics import MetricAverages, MetricsFile
 from zoo_core.training.monitoring.monitor import Monitor, RunResult

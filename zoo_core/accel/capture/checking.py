@@ -14,6 +14,7 @@ from zoo_core.accel.capture.state import Snapshot
 from zoo_core.accel.codegen.program import Program, aligned_empty
 from zoo_core.accel.eager import EagerFunction, to_numpy
 from zoo_core.accel.ir.graph import Value
+from zoo_core.malloc import release_freed_memory
 
 _TOLERANCE = 1e-4
 _ROUNDING = 2.0**-24
@@ -37,6 +38,7 @@ def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
     Final results can differ a lot through no fault: a last bit may tip an argmax, a ReLU or a clip. So the eager
     call is repeated with the traced result put in place of each operator's own, and no difference can grow.
     """
+    release_freed_memory()
     traced = _traced_results(eager, args)
 
     def execute(op: Operator, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -51,6 +53,7 @@ def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
         return result
 
     Recording(eager.tensors(args), execute).run(eager, args)
+    release_freed_memory()
 
 
 def _traced_results(eager: EagerFunction, args: tuple[Any, ...]) -> deque[tuple[np.ndarray, int]]:
@@ -63,6 +66,7 @@ def _traced_results(eager: EagerFunction, args: tuple[Any, ...]) -> deque[tuple[
     recording.run(eager, args)
     before = Snapshot(*recording.changed.values())
     del recording, inputs  # they hold as much memory as the outputs are about to
+    release_freed_memory()
     terms: dict[Value, int] = {}
     for value in lowering.results:
         if value.base not in terms:

@@ -1,25 +1,13 @@
-"""How a training process treats its memory: the C library's allocator, and Python's garbage collector."""
+"""How a training process uses Python's garbage collector."""
 
 import contextlib
-import ctypes
 import gc
-import platform
 import time
 from collections.abc import Iterator
 
 from zoo_core.api import InputError
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_LARGEST_KEPT_BLOCK, _MOST_KEPT = 32 << 20, 256 << 20
 _COLLECTING_SHARE = 0.02
-
-
-def keep_freed_memory() -> None:
-    """Fresh pages are faulted in one by one, which takes a good part of a convolution's time. For glibc only."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK)
-        mallopt(_TRIM_THRESHOLD, _MOST_KEPT)
 
 
 class _Heap:
