@@ -122,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithms", nargs="*", choices=ALGORITHMS, default=ALGORITHMS)
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=SHAPES)
-    parser.add_argument("--scale", type=float, default=1.25, help="The estimates were fitted at 1.")
+    parser.add_argument("--scale", type=float, default=0.75, help="The estimates were fitted at 1 and 1.25.")
     parser.add_argument("--loops", nargs="*", choices=("train", "worker"), default=("train", "worker"))
     parser.add_argument("--runs", type=int, default=500)
     arguments = parser.parse_args()

@@ -49,6 +49,11 @@ class QRDQNConfig(DQNConfig):
 
     quantiles: int = Field(32, ge=1, le=1024, description="Quantiles of each action's return.")
 
+    def memory_use(self, workers: int) -> MemoryUse:
+        """The loss has a dozen floats for each pair of quantiles."""
+        pairs = self.batch_size * self.quantiles**2
+        return super().memory_use(workers)._replace(other_bytes=48 * pairs, other_setting="batch_size")
+
 
 class RainbowConfig(DQNConfig):
     network_fields = ("head_size", "noisy", "categorical", "atoms", "atom_spacing", "v_min", "v_max")
@@ -63,6 +68,11 @@ class RainbowConfig(DQNConfig):
     atom_spacing: Literal["log", "even"] = Field(
         "log", description="`log` puts atoms closer near 0, so that one range serves small and large rewards."
     )
+
+    def memory_use(self, workers: int) -> MemoryUse:
+        """The projection has five floats for each pair of atoms."""
+        pairs = self.batch_size * self.atoms**2 * self.categorical
+        return super().memory_use(workers)._replace(other_bytes=20 * pairs, other_setting="batch_size")
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

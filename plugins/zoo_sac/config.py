@@ -59,6 +59,11 @@ class TQCConfig(SoftConfig):
         2, ge=0, description="How many of the highest a target leaves out, for each critic. More is more pessimistic."
     )
 
+    def memory_use(self, workers: int) -> MemoryUse:
+        """The loss has a dozen floats for each pair of a quantile and a target."""
+        pairs = self.batch_size * self.critics**2 * self.quantiles * (self.quantiles - self.dropped_quantiles)
+        return super().memory_use(workers)._replace(other_bytes=48 * pairs, other_setting="batch_size")
+
     @model_validator(mode="after")
     def _some_are_kept(self) -> Self:
         if self.dropped_quantiles >= self.quantiles:

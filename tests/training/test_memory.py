@@ -35,6 +35,14 @@ def test_a_batch_that_cannot_fit_is_refused(tmp_path, algorithm):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "setting"), [("qr-dqn", "quantiles"), ("rainbow", "atoms"), ("tqc", "quantiles")]
+)
+def test_the_pairs_of_a_distributional_loss_count(tmp_path, algorithm, setting):
+    with pytest.raises(InputError, match=r"would take .* Lower `batch_size`"):
+        tiny_run(tmp_path, algorithm, config={"batch_size": 10**6, setting: 1000})
+
+
 @pytest.mark.parametrize("algorithm", TINY)
 def test_every_built_in_algorithm_declares_its_memory(algorithm):
     assert references.load(spec_of(algorithm).config)().memory_use(1).weights >= 1
