@@ -1,6 +1,7 @@
 """What a piece of code can ask of the objects that it is given, judged from its instructions."""
 
 import dis
+import re
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ class Reader:
 
 @lru_cache(maxsize=4096)
 def reader_of(code: CodeType) -> Reader:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _NO_EFFECT]
+    steps = [part for step in dis.get_instructions(code) if step.opname not in _NO_EFFECT for part in _parts(step)]
     attributes = {each for each in code.co_consts if isinstance(each, str) and each.isidentifier()}
     attributes |= {name for each in code.co_consts if isinstance(each, tuple) for name in each if isinstance(name, str)}
     uses: dict[str, set[Any]] = defaultdict(set, {name: {ANY} for name in attributes})
@@ -61,12 +62,19 @@ def reader_of(code: CodeType) -> Reader:
                 reflects |= not _has_constant_name(steps, index)
         elif step.opcode not in (*dis.haslocal, *dis.hasfree) or kind in ("MAKE_CELL", "STORE_FAST", "LOAD_CLOSURE"):
             continue
-        for each in name if isinstance(name, tuple) else (name,):  # Newer Pythons load two variables at once.
-            uses[each].add(_use(steps, index) if each is name else ANY)
+        uses[name].add(_use(steps, index))
     if by_name := scope & {"globals", "locals", "eval"}:
         scope |= attributes
     narrow = tuple((name, frozenset(found)) for name, found in uses.items() if ANY not in found and not by_name)
     return Reader(tuple(sorted(attributes)), tuple(sorted(scope)), tuple(sorted(imports)), narrow, reflects)
+
+
+def _parts(step: dis.Instruction) -> list[dis.Instruction]:
+    """From Python 3.13 on, one instruction may load or store two variables."""
+    kinds = re.findall("LOAD_FAST|STORE_FAST", step.opname)
+    if len(kinds) < 2:
+        return [step]
+    return [step._replace(opname=kind, argval=name) for kind, name in zip(kinds, step.argval, strict=True)]
 
 
 def _has_constant_name(steps: list[dis.Instruction], index: int) -> bool:
