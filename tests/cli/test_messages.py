@@ -56,6 +56,7 @@ def test_an_output_on_a_full_disk(tmp_path):
 def test_ctrl_c_while_the_command_is_imported_shows_no_traceback():
     program = (
         "import signal, sys\n"
+        "signal.signal(2, signal.default_int_handler)\n"  # a background job inherits it ignored
         "sys.addaudithook(lambda event, given: event == 'import' and given[0] == 'typer' and signal.raise_signal(2))\n"
         "from zoo_core.cli import main; main()"
     )
