@@ -289,6 +289,15 @@ def test_a_cache_that_fills_once_and_a_mode_that_is_restored_still_trace(caplog)
     assert not caplog.records
 
 
+def test_a_type_that_pytorch_spells_out_at_run_time_is_no_side_effect():
+    """PyTorch 2.7 does so in `autograd.grad`. A first call in plain PyTorch would round unlike a resumed run's."""
+    scope = {"__name__": "torch.stand_in", "Fresh": type("Fresh", (), {})}
+    exec("import typing, typing_extensions\ndef double(x): return typing.cast(typing.List[Fresh], x) * 2", scope)
+    fast = Accelerator().function(scope["double"])
+    fast(X)
+    assert fast.traced
+
+
 def test_a_cached_property_is_traced_from_the_first_call():
     class Layout:
         @functools.cached_property

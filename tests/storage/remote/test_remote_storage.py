@@ -338,6 +338,16 @@ def test_s3_with_an_outage_in_the_middle(tmp_path, s3, caplog):
     assert not (tmp_path / "none").exists()
 
 
+@pytest.mark.parametrize("answer", [(412, "PreconditionFailed"), (501, "NotImplemented")])
+def test_a_claim_is_kept_however_the_store_refuses_a_second(s3, answer):
+    store = Store(f"s3://bucket/claimed/{answer[0]}")
+    store.create("upload.json", b"first")
+    s3.fault = lambda request: "HTTP_IF_NONE_MATCH" in request and answer
+    with pytest.raises(FileExistsError):
+        store.create("upload.json", b"second")
+    assert store.read("upload.json") == b"first"
+
+
 def test_s3_without_conditional_writes_and_with_passing_errors(tmp_path, s3):
     url, requests = "s3://bucket/runs/b", itertools.count()
     s3.fault = lambda request: "HTTP_IF_NONE_MATCH" in request and (501, "NotImplemented")

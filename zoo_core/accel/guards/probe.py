@@ -21,6 +21,7 @@ _MODULE_CALL = Reader(attributes=("forward", *MODULE_HOOKS), globals=GLOBAL_HOOK
 _OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "_random", "select", "_sqlite3", "_queue"}
 _OUTSIDE_CALLS = {"print", "input", "open", "start_new_thread", "start_joinable_thread"}
 _OUTSIDE_CALLS |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
+_STANDARD = sys.stdlib_module_names | {"typing_extensions"}  # which puts functions of its own into `typing`
 _SEEDING = {"manual_seed", "seed", "set_state"}
 _USER, _LIBRARY, _IGNORED, _IMPORTING = range(4)
 
@@ -167,7 +168,7 @@ def _role(module: str, caller: int) -> int:
         return _IGNORED
     if is_library(module):
         return _LIBRARY
-    if module.partition(".")[0] in sys.stdlib_module_names and caller != _USER:
+    if module.partition(".")[0] in _STANDARD and caller != _USER:
         return _IGNORED  # A library's own bookkeeping.
     return _USER
 

@@ -104,6 +104,9 @@ class Store:
         except (NotImplementedError, ValueError, OSError) as error:
             if isinstance(error, OSError) and error.errno not in _UNSUPPORTED:
                 raise
+            # s3fs reports MinIO's refusal to overwrite as it does a condition that a store does not know.
+            if self._files.exists(self._path(name)):
+                raise FileExistsError(errno.EEXIST, "Another run was first", name) from None
             self.write(name, data)
 
     def write(self, name: str, data: bytes) -> None:
