@@ -46,6 +46,7 @@ TARGETS: dict[str, dict[str, tuple[float, int]]] = {
     "ppo-gru": MEMORY,
     "a2c": {**ACTOR_CRITIC, "LunarLander-v3": (200, 1_000_000)},
     "a3c": ACTOR_CRITIC,
+    "impala": {"CartPole-v1": (495, 500_000), "LunarLander-v3": (200, 2_000_000)},
     "dqn": {
         "CartPole-v1": (495, 50_000),
         "Acrobot-v1": (-85, 100_000),

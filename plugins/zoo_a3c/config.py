@@ -50,7 +50,7 @@ class A3CConfig(A2CConfig):
 class IMPALAConfig(AsyncConfig, A2CConfig):
     num_envs: int = Field(16, ge=1, description="Environment copies in all, and the rollouts in each batch.")
     rollout_steps: int = Field(20, ge=1, description="Steps of a copy in each of its rollouts.")
-    learning_rate: float = Field(2e-3, gt=0, description="The optimiser's step size at the start of the run.")
+    entropy_coefficient: float = Field(0.01, ge=0, description="Weight of the entropy bonus.")
     gae_lambda: float = Field(0.95, ge=0, le=1, description="V-trace's lambda. 0 gives one-step targets.")
     rho_clip: float = Field(1.0, gt=0, description="The largest importance weight of a step's own error.")
     c_clip: float = Field(1.0, gt=0, description="The largest weight with which later errors are carried back a step.")

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import sys
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from safetensors.numpy import load_file
 import zoo_core
 from executors.toy_workers import Toy, eventually
 from zoo_core.api import Observer
+from zoo_core.executors.pipeline import Pipeline
 from zoo_core.executors.process import ProcessExecutor
 from zoo_core.executors.ray import RayExecutor
 from zoo_core.executors.ray_session import closed_variables, cluster_folder, on_loopback
@@ -102,3 +104,35 @@ def test_es_gives_the_same_weights_everywhere_even_if_a_node_is_lost(nodes, addr
     on_ray = {"address": address, "workers": 2, "checkpoint_every": 20_000, "observers": [Saboteur(nodes)]}
     np.testing.assert_equal(train("es", tmp_path / "ray", 60_000, {}, **on_ray)[1], inline)
     assert "Replacing it" in caplog.text
+
+
+def test_impala_gives_the_weights_of_one_process_even_if_a_node_is_lost(nodes, address, tmp_path, caplog):
+    config = {"deterministic": True, "num_envs": 4}
+    _, alone = train("impala", tmp_path / "alone", 4000, config, workers=1)
+    on_ray = {"address": address, "workers": 2, "checkpoint_every": 2000, "observers": [Saboteur(nodes)]}
+    np.testing.assert_equal(train("impala", tmp_path / "ray", 4000, config, **on_ray)[1], alone)
+    assert "Replacing it" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_broadcast_is_read_from_the_nodes_own_store_and_is_not_in_the_calls(address):
+    def read(handle):
+        array = handle.get()
+        with open("/proc/self/maps") as maps:
+            spans = [(*(int(end, 16) for end in line.split()[0].split("-")), line) for line in maps]
+        return (
+            node_id(),
+            array[-1],
+            "plasma" in next(line for low, high, line in spans if low <= array.ctypes.data < high),
+        )
+
+    with contextlib.closing(RayExecutor(address=address)) as executor:
+        assert eventually(lambda: executor.cores() == 2)
+        with contextlib.closing(Pipeline(executor, [Toy, Toy], 0)) as pipeline:
+            sent, answers = pipeline.broadcast(np.arange(100, dtype=np.uint8)), []
+            for index in range(2):
+                pipeline.send(index, "run", partial(read, sent.handle), attached=sent)
+            while len(answers) < 2:
+                answers += [answer for _, answer in pipeline.poll(1)]
+    assert len({node for node, *_ in answers}) == 2
+    assert [answer[1:] for answer in answers] == [(99, True)] * 2

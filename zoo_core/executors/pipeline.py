@@ -38,6 +38,7 @@ class Pipeline:
         self._pool, self._restarts = executor.unbuilt_pool(builders, seed), executor.restarts
         self._deadline = math.inf if executor.deadline is None else executor.deadline
         self._replaced = [0] * len(builders)
+        self._second_try: set[int] = set()
         self._calls: dict[int, deque[_Call]] = {}
         self._since: dict[int, float] = {}
         try:
@@ -84,10 +85,15 @@ class Pipeline:
 
     def give_up(self, index: int, reason: str) -> Lost:
         """Stop a worker, and begin to replace it if it has replacements left."""
-        del self._calls[index]
+        unbuilt = self._calls.pop(index)[0].is_build
         self._pool.stop(index)
+        if unbuilt and index in self._second_try:  # a cluster may place it on a node that is not yet known to be dead
+            self._second_try.remove(index)
+            self._build(index)
+            return Lost(reason, True)
         if replaced := self._replaced[index] < self._restarts:
             self._replaced[index] += 1
+            self._second_try.add(index)
             _log.warning("Worker %d %s. Replacing it (%d of %d).", index, reason, self._replaced[index], self._restarts)
             self._build(index)
         return Lost(reason, replaced)

@@ -116,6 +116,7 @@ class _RayPool(Pool):
             num_cpus=int(reserve),
             num_gpus=self._gpu_share,
             scheduling_strategy="SPREAD",
+            enable_task_events=False,  # or both ends report every call to the cluster's head
             runtime_env={"env_vars": WORKER_ENVIRONMENT},
         )
         # The nodes of our own cluster have a private home, but an environment may look for files in the real one.

@@ -50,7 +50,7 @@ class OffPolicyConfig(ReplayConfig, AsyncConfig, NetworkConfig):
     asynchronous: Asynchronous = False
     max_lag: MaxLag = 1000  # replay keeps far older steps than these
     fragment_steps: int = Field(
-        16, ge=1, description="With `asynchronous`: steps of each copy in a rollout. Updates a step stay the same."
+        50, ge=1, description="With `asynchronous`: steps of each copy in a rollout. Updates a step stay the same."
     )
 
     def memory_use(self, workers: int) -> MemoryUse:

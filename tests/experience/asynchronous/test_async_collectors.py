@@ -145,6 +145,16 @@ def test_a_dead_workers_replacement_carries_on_where_the_last_rollout_ended(monk
     assert collector.get_attr("level") == [3] * COPIES
 
 
+def test_a_replacement_that_is_lost_before_it_has_started_gets_one_more_try(caplog):
+    learner, executor = Learner(), Paced(restarts=1)
+    executor.paces = {0: 1, 1: 1, 2: 20}
+    collector = learner.ahead(executor)
+    for retired in (False, False, True):
+        executor.kill(2)
+        learner.take(collector)
+        assert ("goes on without it" in caplog.text) == retired
+
+
 def test_the_run_goes_on_without_workers_that_cannot_be_replaced_until_none_is_left(caplog):
     learner, executor = Learner(), Paced(restarts=0)
     collector = learner.ahead(executor)

@@ -172,8 +172,11 @@ class PipelinedCollector(AsyncCollector):
     def _order(self, share: Share, noise: np.ndarray) -> None:
         """Ask for a rollout with the policy's present weights."""
         if self._weights is None or self._weights[0] != self.version:
-            self._weights = self.version, self._pipeline.broadcast(weights_as_bytes(self._policy))
+            self._weights = self.version, self._publish()
         self._send(share, Order(*self._weights, noise))
+
+    def _publish(self) -> Broadcast:
+        return self._pipeline.broadcast(weights_as_bytes(self._policy))
 
     def _receive(self, timeout: float) -> bool:
         """Whether anything came."""

@@ -1,0 +1,1 @@
+"""The simulator, the cluster and the timing of benchmarks/asynchronous.py."""
