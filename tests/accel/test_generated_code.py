@@ -1,9 +1,11 @@
 """The code generator on random graphs, awkward sizes, several threads and other processors."""
 
 import ctypes
+import gc
 import platform
 import shutil
 import subprocess
+import weakref
 from dataclasses import replace
 
 import llvmlite.binding as llvm
@@ -19,7 +21,7 @@ from layer_cases import LAYERS, compare_layer
 from operator_cases import CASES, compare_case
 from zoo_core.accel import Accelerator
 from zoo_core.accel.codegen import module, native, program
-from zoo_core.accel.codegen.target import Target
+from zoo_core.accel.codegen.target import Target, host
 from zoo_core.accel.ir.layout import Layout
 
 SIZES = st.sampled_from([1, 2, 3, 4, 7, 8, 13, 16, 17, 31, 48, 67])
@@ -243,3 +245,20 @@ def test_every_case_on_arm64(emulated, monkeypatch, tmp_path):
     for layer in LAYERS.values():
         compare_layer(*layer)
     assert len(made) > 150
+
+
+def test_linkers_are_replaced_and_their_programs_outlive_that(monkeypatch):
+    monkeypatch.setattr(native, "PROGRAMS_A_LINKER", 2)
+    linkers, create = [], llvm.create_lljit_compiler
+
+    def watched(*args, **options):
+        linkers.append(weakref.ref(linker := create(*args, **options)))
+        return linker
+
+    monkeypatch.setattr(llvm, "create_lljit_compiler", watched)
+    codes = [native.Code(native.assemble(f"define i64 @entry() {{ ret i64 {n} }}", host())) for n in range(8)]
+    del codes[1::2]
+    gc.collect()
+    assert len(linkers) >= 3
+    assert not any(linker() for linker in linkers[:-1])
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64)(code.address)() for code in codes] == [0, 2, 4, 6]

@@ -65,6 +65,8 @@ raised:
 """
 _NO_ARGUMENTS = 4  # METH_NOARGS
 _OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
+PROGRAMS_A_LINKER = 128
+"""A linker keeps 10 kB for each program that it has ever loaded. LLVM frees it with the last of its programs."""
 _numbers = count()
 
 
@@ -75,7 +77,8 @@ class Code:
         builder = llvm.JITLibraryBuilder().add_object_img(machine_code).add_current_process().export_symbol("entry")
         for name, address in openmp().items() if "torch" in sys.modules else ():  # A worker may run code without it.
             builder.import_symbol(name, address)
-        self._library = builder.link(_linker(), f"program{next(_numbers)}")
+        number = next(_numbers)
+        self._library = builder.link(_linker(number // PROGRAMS_A_LINKER), f"program{number}")
         self.address: int = self._library["entry"]
 
 
@@ -128,8 +131,8 @@ def _method() -> _Method:
     return method
 
 
-@cache
-def _linker() -> llvm.LLJIT:
+@lru_cache(maxsize=1)
+def _linker(_generation: int) -> llvm.LLJIT:
     # JITLink keeps a program's code and constants together, which the small code model needs.
     return llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)
 
