@@ -92,7 +92,8 @@ def peak(algorithm: str, shape: str, scale: float) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         start_run(settings, scratch, Monitor())
     measured = megabytes("VmHWM") - before
-    return {"estimate": round(estimate), "measured": round(measured), "ratio": round(estimate / measured, 2)}
+    ratio = round(estimate / measured, 2)
+    return {"scale": scale, "estimate": round(estimate), "measured": round(measured), "ratio": ratio}
 
 
 class Gauge(Observer):

@@ -26,7 +26,8 @@ class A2CConfig(OptimizerConfig, ActorCriticConfig):
 
     def memory_use(self, workers: int) -> MemoryUse:
         rollout = self.num_envs * self.rollout_steps
-        return MemoryUse(4 * rollout, rollout, inputs=4 * rollout, activations=5 * rollout, weights=10)
+        activations = 10 if self.recurrent else 5
+        return MemoryUse(4 * rollout, rollout, inputs=4 * rollout, activations=activations * rollout, weights=10)
 
     def learning_rate_at(self, progress: float) -> float:
         return scheduled(self.learning_rate, self.learning_rate_schedule, progress)

@@ -15,8 +15,8 @@ from zoo_core.settings.plan import BodyPlan, RunPlan
 
 _ANY_RUN = 40e6
 """Traces, compiled code and logs."""
-_RECURRENT = 2
-"""As measured, a recurrent policy's batches take about this many times as much."""
+_RECURRENT_INPUTS = 2
+"""As measured, a recurrent policy holds about this many times as many copies of its inputs."""
 _REMEDIES = {
     "observations": "Lower `rollout_steps` or `num_envs`, or make the observations smaller.",
     "batches": "Lower the batch size.",
@@ -62,8 +62,8 @@ def _of_agent(body: BodyPlan, envs: int, steps: int) -> dict[str, int]:
     if isinstance(config, ReplayConfig):
         parts["replay"] = filled_bytes(config, spaces, steps)
     if body.settings.device == "cpu":
-        parts["batches"] = use.inputs * (_input_bytes(layout) + 2 * normalized) + use.activations * activations
-        parts["batches"] *= _RECURRENT if policy.state_size else 1
+        inputs = use.inputs * (_RECURRENT_INPUTS if policy.state_size else 1)
+        parts["batches"] = inputs * (_input_bytes(layout) + 2 * normalized) + use.activations * activations
         parts["weights"] = use.weights * weights
     return {name: round(size) for name, size in parts.items()}
 
