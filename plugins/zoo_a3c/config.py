@@ -26,7 +26,7 @@ class A2CConfig(OptimizerConfig, ActorCriticConfig):
 
     def memory_use(self, workers: int) -> MemoryUse:
         rollout = self.num_envs * self.rollout_steps
-        activations = 10 if self.recurrent else 5
+        activations = 8.5 if self.recurrent else 5
         return MemoryUse(4 * rollout, rollout, inputs=4 * rollout, activations=activations * rollout, weights=10)
 
     def learning_rate_at(self, progress: float) -> float:
