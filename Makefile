@@ -4,7 +4,7 @@ NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-TEST_EXTRAS := atari,box2d,mujoco,minigrid,minatar,popgym,robotics,envpool,multiagent,ray,s3,search,report,video,plot,mlflow,wandb,dev
+TEST_EXTRAS := atari,box2d,mujoco,minigrid,minatar,popgym,robotics,envpool,multiagent,ray,s3,search,report,video,plot,datasets,mlflow,wandb,dev
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow test-versions test-lowest test-newest lint format speed speed-compiled start-up

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 
 import zoo_core
+from tiny_runs import dataset_for
 from zoo_core.registry.discovery import installed
 from zoo_core.settings.algorithms import Algorithm
 
@@ -76,6 +77,7 @@ def short_run(out, env=Sampled, algorithm="ppo", config=None, **settings):
     fields = Algorithm.find(algorithm).config_class.model_fields
     config = {key: value for key, value in _SMALL.items() if key in fields} | (config or {})
     defaults = {"steps": 32, "eval_every": 0, "workers": 1, "threads": 1, "accel": False, "preset": "none"}
+    defaults |= dataset_for(algorithm, env)
     return zoo_core.train(algorithm, env, out=out, config=config, **(defaults | settings)).run_dir
 
 

@@ -88,8 +88,10 @@ def assert_every_built_in_works(venv, folder):
     listed = venv.listed()
     assert listed["algorithms"] == BUILT_IN
     assert listed["suites"] == list(list_suites())
-    trained = json.loads(venv.run("python", "-c", TRAIN_ALL, *BUILT_IN, cwd=folder))
-    assert all(trained[name][0] > 0 for name in BUILT_IN), trained
+    online = [name for name in BUILT_IN if not installed().find("algorithm", name).spec.supports.offline]
+    trained = json.loads(venv.run("python", "-c", TRAIN_ALL, *online, cwd=folder))
+    assert all(trained[name][0] > 0 for name in online), trained
+    assert "'datasets' extra" in venv.run("sh", "-c", "! zoo train bc --dataset demos 2>&1", cwd=folder)
     assert [trained[name][1] for name in ("ppo", "dqn", "es", "sac", "td3")] == ["cartpole"] * 4 + ["pendulum"]
 
 

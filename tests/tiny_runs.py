@@ -1,8 +1,13 @@
 """Settings that make each built-in algorithm do everything that it does within a few hundred steps."""
 
+import atexit
 import dataclasses
+import functools
 import json
 import re
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 import safetensors
@@ -30,9 +35,13 @@ TINY = {
     "ddpg": REPLAY | {"train_every": 8},
     "es": {"hidden": [4], "population": 4, "noise_size": 1000},
     "online-es": {"hidden": [4], "num_envs": 2, "lives": 1, "least_rows": 2, "update_ticks": 8, "noise_size": 1000},
+    "bc": {"hidden": [4], "batch_size": 8, "updates_per_report": 16, "recurrent": True, "recurrent_size": 4}
+    | {"sequence_steps": 4},
+    "iql": {"hidden": [4], "batch_size": 8, "updates_per_report": 16},
 }
 
 CONTINUOUS_ONLY = ("td3", "ddpg", "tqc")
+OFFLINE = ("bc", "iql")
 QUICK = ("ppo", "dqn", "es")
 """One of each family. The costlier tests of the others are in the slow suite."""
 EVERY = [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in TINY]
@@ -41,6 +50,23 @@ EVERY = [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for 
 def spec_of(algorithm, **changes):
     spec = next(entry.spec for entry in installed().entries("algorithm") if entry.spec.name == algorithm)
     return dataclasses.replace(spec, **changes)
+
+
+@functools.cache
+def _datasets_folder():
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="zoo-datasets-"), ignore_errors=True)
+    return Path(folder)
+
+
+@functools.cache
+def _random_play(env, env_args):
+    out = tempfile.mkdtemp(dir=_datasets_folder())
+    return str(zoo_core.record("random", env, episodes=4, out=out, env_args=dict(env_args)).path)
+
+
+def dataset_for(algorithm, env, env_args=None):
+    """The settings that an offline algorithm needs in addition."""
+    return {"dataset": _random_play(env, tuple((env_args or {}).items()))} if algorithm in OFFLINE else {}
 
 
 def trained(algorithm, env, out, steps, config=None, *, trainer=None, **settings):
@@ -53,6 +79,7 @@ def trained(algorithm, env, out, steps, config=None, *, trainer=None, **settings
             made.append(self)
 
     settings = {"preset": "none", "workers": 1, "threads": 1, "eval_every": 0, "tensorboard": False, **settings}
+    settings = settings if "dataset" in settings else settings | dataset_for(algorithm, env, settings.get("env_args"))
     spec = spec_of(algorithm, trainer=Watched)
     zoo_core.train(spec, env, out=out, steps=steps, config=TINY[algorithm] if config is None else config, **settings)
     return made[-1]
@@ -101,6 +128,7 @@ def tiny_run(out, algorithm="pg", **changes):
         "tensorboard": False,
         "accel": False,
     }
+    settings |= dataset_for(algorithm, settings["env"], settings["env_args"])
     return zoo_core.train(algorithm, out=out, **settings | changes)
 
 

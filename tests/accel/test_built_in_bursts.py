@@ -21,6 +21,8 @@ CASES = {
     "pqn": ("pqn", "CartPole-v1", {}),
     "sac": ("sac", "Pendulum-v1", {"updates_per_train": 3}),
     "td3": ("td3", "Pendulum-v1", {"updates_per_train": 3, "policy_delay": 3}),
+    "recurrent bc": ("bc", "CartPole-v1", {}),
+    "iql": ("iql", "Pendulum-v1", {}),
 }
 
 

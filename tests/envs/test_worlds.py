@@ -9,7 +9,7 @@ import pytest
 
 import zoo_core
 from small_worlds import Comings, Guessing, Nim
-from tiny_runs import CONTINUOUS_ONLY, EVERY, TINY, outcome, rewind
+from tiny_runs import CONTINUOUS_ONLY, EVERY, OFFLINE, TINY, outcome, rewind
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy, Preprocessor, RunError, Stateful
 from zoo_core.envs.actions import random_actions
@@ -247,7 +247,7 @@ def test_a_world_that_ignores_its_seed_begins_new_episodes_and_says_so(caplog):
 
 
 @pytest.mark.parametrize("world", [Comings, Nim])
-@pytest.mark.parametrize("algorithm", [each for each in EVERY if each.values[0] not in CONTINUOUS_ONLY])
+@pytest.mark.parametrize("algorithm", [each for each in EVERY if each.values[0] not in CONTINUOUS_ONLY + OFFLINE])
 def test_every_algorithm_trains_a_shared_policy_and_resumes_exactly(tmp_path, algorithm, world):
     steps = 600 if "buffer_size" in TINY[algorithm] else 200  # one of its steps is a long stretch
     settings = {**QUIET, "config": TINY[algorithm], "steps": steps, "workers": 1, "eval_every": 100}

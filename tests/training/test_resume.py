@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import zoo_core
 from small_envs import Drift
-from tiny_runs import CONTINUOUS_ONLY, EVERY, TINY, contents, lines_of, outcome, rewind
+from tiny_runs import CONTINUOUS_ONLY, EVERY, TINY, contents, dataset_for, lines_of, outcome, rewind
 from zoo_core.api import InputError, Observer, RunError
 from zoo_core.registry.discovery import installed
 from zoo_core.storage.folder import RunFolder
@@ -35,6 +35,7 @@ def settings_of(algorithm="pg", **changes):
         "eval_every": 300,
         "eval_episodes": 2,
         "checkpoint_every": 500,
+        **dataset_for(algorithm, "small_envs:Drift"),
     } | changes
 
 

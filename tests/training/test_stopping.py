@@ -12,7 +12,7 @@ import pytest
 
 import zoo_core
 from small_envs import Drift
-from tiny_runs import TINY, At, contents, outcome, tiny_run
+from tiny_runs import OFFLINE, TINY, At, contents, outcome, tiny_run
 from zoo_core.training import loop, watchdog
 
 TESTS = Path(__file__).parents[1]
@@ -97,7 +97,9 @@ def stall(evaluating, after):
     Stalling.stall = {"evaluating": evaluating, "after": after, "then": lambda: signal.raise_signal(signal.SIGTERM)}
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", *(pytest.param(n, marks=pytest.mark.slow) for n in TINY if n != "dqn")])
+@pytest.mark.parametrize(
+    "algorithm", ["dqn", *(pytest.param(n, marks=pytest.mark.slow) for n in TINY if n not in ("dqn", *OFFLINE))]
+)
 def test_abandoned_steps_and_evaluations_resume_exactly(tmp_path, stalling, algorithm, caplog):
     whole = tiny_run(tmp_path / "whole", algorithm, steps=600, **stalling).run_dir
     with pytest.raises(zoo_core.Interrupted) as stop:

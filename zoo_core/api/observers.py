@@ -23,7 +23,7 @@ class Observer:
         """Training is about to begin or carry on."""
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
-        """The figures at an environment step, by tag."""
+        """The figures at a step of the budget, by tag."""
 
     def record_image(self, step: int, tag: str, png: bytes) -> None:
         """An image that a callback has logged."""

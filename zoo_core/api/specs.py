@@ -21,6 +21,8 @@ class Supports:
     workers: bool = True
     """Whether it can spread its work over workers."""
     reproducible: Literal["always", "one-worker", "never"] = "always"
+    offline: bool = False
+    """Whether it learns from `context.dataset` alone. Its budget then counts updates."""
 
 
 @dataclass(frozen=True, kw_only=True)

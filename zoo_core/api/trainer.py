@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from zoo_core.accel import Accelerator
     from zoo_core.api.policy import Policy
+    from zoo_core.experience import Dataset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +62,10 @@ class Context(Protocol):
     workers: int
     """How many workers to spread work over; at least 1."""
     steps: int
-    """Environment steps taken before the current `step()`."""
+    """Environment steps taken before the current `step()`, or for an offline algorithm its updates."""
     total_steps: int
+    dataset: Dataset | None
+    """For an offline algorithm, the episodes of `--dataset`."""
 
     @property
     def progress(self) -> float:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo_core.cli import catalogue, check, evaluate, experiments, export, import_model, new_plugin, train
+from zoo_core.cli import catalogue, check, evaluate, experiments, export, import_model, new_plugin, record, train
 
 app = typer.Typer(
     help="Train, compare and publish reinforcement-learning agents.",
@@ -19,6 +19,7 @@ app.command("describe")(catalogue.describe)
 app.command("train")(train.train)
 app.command("resume")(train.resume)
 app.command("eval")(evaluate.evaluate)
+app.command("record")(record.record)
 app.command("export")(export.export)
 app.command("import")(import_model.import_model)
 app.command("run")(experiments.run)

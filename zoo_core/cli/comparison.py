@@ -18,6 +18,7 @@ def compare_algorithms() -> list[dict[str, str]]:
             "Masks": supports.masks,
             "Memory": supports.recurrence,
             "Replay and HER": issubclass(algorithm.config_class, ReplayConfig),
+            "Offline": supports.offline,
             "Workers": supports.workers,
         }
         rows.append(

@@ -38,14 +38,14 @@ class TerminalMonitor(Monitor):
     def _show(self, status: RunResult) -> None:
         now = time.monotonic()
         self._next_line = self._next_line or now + _FIRST_LINE_SECONDS
-        self._first = self._first or (now, status.env_steps)
-        text = self._describe(status, now - self._first[0], status.env_steps - self._first[1])
+        self._first = self._first or (now, status.steps)
+        text = self._describe(status, now - self._first[0], status.steps - self._first[1])
         if sys.stderr.isatty() or self._bar is not None:
             self._bar = self._bar or _start_bar(status.total_steps)
-            self._bar.update(self._bar.task_ids[0], completed=status.env_steps, description=text, refresh=True)
+            self._bar.update(self._bar.task_ids[0], completed=status.steps, description=text, refresh=True)
         elif status.ended_by or now >= self._next_line:
             self._next_line = now + _LINE_SECONDS
-            print(f"step {status.env_steps:,} of {status.total_steps:,}  {text}", file=sys.stderr, flush=True)
+            print(f"{status.step_unit} {status.steps:,} of {status.total_steps:,}  {text}", file=sys.stderr, flush=True)
 
     def abort(self, signal_number: int) -> None:
         if self._bar is not None:
@@ -62,8 +62,8 @@ class TerminalMonitor(Monitor):
         if not steps and seconds >= 1:
             pieces.append(f"{timedelta(seconds=round(seconds))} into the first step")
         elif steps:
-            left = max(0, status.total_steps - status.env_steps) * seconds / steps
-            pieces.append(f"{status.env_steps / status.train_seconds:,.0f} steps/s")
+            left = max(0, status.total_steps - status.steps) * seconds / steps
+            pieces.append(f"{status.steps / status.train_seconds:,.0f} {status.step_unit}s/s")
             pieces += [] if status.ended_by else [f"{timedelta(seconds=round(left))} left"]
         return "  ".join(pieces)
 

@@ -16,6 +16,7 @@ from zoo_core.training.signals import Interrupted
 Text = str | None
 Texts = list[str] | None
 _SET_HELP = "Change a setting of the algorithm from here on. With several agents, AGENT.KEY changes it for one."
+_ENV_HELP = "An id, module:callable or file.py:callable. An offline algorithm can do without."
 _ENDINGS = {
     "steps": "Finished",
     "return": "Reached the return",
@@ -32,7 +33,8 @@ def _option(field: str, metavar: str, flag: str | None = None) -> Any:
 
 def train(
     algorithm: Annotated[str, typer.Argument(metavar="ALGO", help="A name from `zoo list`, or file.py:name.")],
-    env: Annotated[str, typer.Argument(metavar="ENV", help="An id, module:callable or file.py:callable.")],
+    env: Annotated[Text, typer.Argument(metavar="ENV", help=_ENV_HELP, show_default=False)] = None,
+    dataset: Annotated[Text, _option("dataset", "DIR|ID")] = None,
     steps: Annotated[Text, _option("steps", "N")] = None,
     seed: Annotated[Text, _option("seed", "S")] = None,
     config: Annotated[Texts, _option("config", "KEY=VALUE", "--set")] = None,
@@ -72,7 +74,7 @@ def train(
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Train an algorithm on an environment."""
+    """Train an algorithm on an environment or a dataset."""
     values = {key: value for key, value in locals().items() if key in RunSettings.model_fields and value is not None}
     with command(as_json, debug) as output:
         for key, flag in (("config", "--set"), ("env_args", "--env-arg"), ("eval_env_args", "--eval-env-arg")):
@@ -92,6 +94,7 @@ def resume(
     ] = None,
     objective: Annotated[Text, _option("objective", "[min:]TAG")] = None,
     env: Annotated[Text, typer.Option("--env", metavar="ENV", help="The environment, if it has moved.")] = None,
+    dataset: Annotated[Text, typer.Option(metavar="DIR|ID", help="The dataset, if it has moved.")] = None,
     workers: Annotated[Text, _option("workers", "W")] = None,
     executor: Annotated[Text, _option("executor", "NAME")] = None,
     address: Annotated[Text, _option("address", "A")] = None,
@@ -127,8 +130,10 @@ def _watch(run: Callable[[Monitor], RunResult], output: Output) -> None:
 
 def _summary(result: RunResult) -> str:
     folder = typed_path(result.run_dir)
+    needs_env = result.step_unit == "update" and result.eval_return is None
+    steps = f"{result.env_steps:,} steps and " if result.step_unit == "step" else ""
     lines = [
-        f"{_ENDINGS[result.ended_by or 'steps']}: {result.env_steps:,} steps and {result.updates:,} updates in "
+        f"{_ENDINGS[result.ended_by or 'steps']}: {steps}{result.updates:,} updates in "
         f"{result.train_seconds:,.1f} s of training."
     ]
     if result.stop_reason:
@@ -136,11 +141,12 @@ def _summary(result: RunResult) -> str:
     if result.eval_return is not None:
         lines.append(f"Evaluation return: {result.eval_return:,.2f} (best {result.best_return:,.2f}).")
     if result.eval_objective is not None and result.eval_objective != result.eval_return:
-        lines.append(f"Objective: {result.eval_objective:,.4g} (best {result.best_objective:,.4g}).")
+        name = "Objective on held-out episodes" if needs_env else "Objective"
+        lines.append(f"{name}: {result.eval_objective:,.4g} (best {result.best_objective:,.4g}).")
     lines.append(f"The run is in {folder}. Next:")
     if result.ended_by in ("time", "signal"):
         lines.append(f"  zoo resume {folder}")
-    lines.append(f"  zoo eval {folder}")
+    lines.append(f"  zoo eval {folder}" + " --env ENV" * needs_env)
     if any(result.run_dir.glob("events.out.tfevents.*")):
         lines.append(f"  tensorboard --logdir {folder}")
     return "\n".join(lines)

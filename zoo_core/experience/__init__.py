@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from zoo_core.experience.asynchronous.config import AsyncConfig
     from zoo_core.experience.asynchronous.rollout import AsyncRollout
     from zoo_core.experience.collector import LocalCollector
+    from zoo_core.experience.dataset import Dataset
     from zoo_core.experience.exploration import Exploration
     from zoo_core.experience.noise_config import NoiseConfig
     from zoo_core.experience.off_policy import OffPolicyLoop
@@ -22,6 +23,7 @@ __all__ = [
     "AsyncCollector",
     "AsyncConfig",
     "AsyncRollout",
+    "Dataset",
     "EpisodePlayer",
     "Exploration",
     "LocalCollector",
@@ -48,6 +50,7 @@ __all__ = [
 # An algorithm without replay should not wait for its kernels, nor a worker that only runs machine code for PyTorch.
 _NAMES = {
     "collector": ("LocalCollector",),
+    "dataset": ("Dataset",),
     "acting.episodes": ("EpisodePlayer",),
     "asynchronous.collector": ("AsyncCollector",),
     "asynchronous.config": ("AsyncConfig",),

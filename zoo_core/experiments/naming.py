@@ -45,10 +45,11 @@ def folder_name(name: str) -> str:
 
 
 def task_name(settings: Mapping[str, Any]) -> str:
-    """The environment as it is evaluated. Only runs that agree on this are compared."""
+    """The environment as it is evaluated. With none, the dataset. Only runs that agree on this are compared."""
     arguments = {**settings.get("env_args", {}), **settings.get("eval_env_args", {})}
     ids = {"ids": ",".join(settings["ids"])} if settings.get("ids") else {}
-    name = f"{short_name(settings['env'])} {describe(dict(sorted(arguments.items())) | ids)}".strip()
+    env = settings["env"] or re.split(r"[/\\]", str(settings.get("dataset")).rstrip("/\\"))[-1]
+    name = f"{short_name(env)} {describe(dict(sorted(arguments.items())) | ids)}".strip()
     return with_objective(name, settings.get("objective"))
 
 

@@ -21,6 +21,7 @@ from zoo_core.settings.roster import AgentEntry
 from zoo_core.settings.run import RunSettings, plain
 from zoo_core.training.callbacks.loading import build_callbacks
 from zoo_core.training.monitoring.observers import Observers
+from zoo_core.training.planning.datasets import with_default_objective
 from zoo_core.training.planning.reading import as_begun
 from zoo_core.training.planning.run import plan_run
 
@@ -99,7 +100,8 @@ class Planner:
             raise MisfitError(f"{algorithm.name} has no replay, which her=true needs. Choose an algorithm that has.")
         plan = _checked_plan(settings)
         resolved, source = plan.settings.to_data(), plan.first_body.source
-        random_return = self._random_play.of(task, resolved, lambda: source) if resolved["eval_every"] else None
+        is_played = resolved["eval_every"] and settings.env is not None
+        random_return = self._random_play.of(task, resolved, lambda: source) if is_played else None
         folder = Path(folder_name(task), folder_name(name))
         # Resolved, so that a preset edited meanwhile changes no later run. A chain's objects have no resolved form.
         pinned = plan.settings.replace(preprocess=settings.preprocess or plan.settings.preprocess)
@@ -158,9 +160,10 @@ def _checked_plan(settings: RunSettings) -> RunPlan:
 
 def _names(algorithm: Entry, env: Entry, settings: RunSettings, point: Mapping[str, Any]) -> tuple[str, str]:
     """A varied argument of the environment makes another task, and any other setting another trial."""
-    of_env = {key: value for key, value in point.items() if key.startswith(("env_args.", "eval_env_args."))}
+    of_task = ("env_args.", "eval_env_args.", *["dataset"] * (settings.env is None))
+    of_env = {key: value for key, value in point.items() if key.startswith(of_task)}
     named = with_objective(f"{env.name} {describe(plain(of_env))}".strip(), settings.objective)
-    task = named if env.name else task_name(settings.to_data())
+    task = named if env.name else task_name(with_default_objective(settings).to_data())
     own = {key: value for key, value in point.items() if key not in of_env or _overridden(key, settings)}
     found = Algorithm.find(settings.algorithm).spec.name
     qualified = isinstance(settings.algorithm, str) and not references.is_local("algorithm", settings.algorithm)

@@ -157,7 +157,7 @@ def _beside(value: Any, folder: Path, key: str = "") -> Any:
     if isinstance(value, list):
         return [_beside(item, folder, key) for item in value]
     if isinstance(value, str) and (match := re.match(r".+?\.py(?=:)|.+", value)):
-        names_file = key in ("init_from", "policy") or (key == "preset" and "." in value) or ".py:" in value
+        names_file = key in ("init_from", "policy", "dataset") or (key == "preset" and "." in value) or ".py:" in value
         with contextlib.suppress(OSError, ValueError):
             if names_file and value != RANDOM and (path := folder / match[0]).exists():
                 return f"{path.resolve()}{value[match.end() :]}"
@@ -206,7 +206,9 @@ def _build(origin: str, document: dict[str, Any]) -> Spec:
     if "all" in (document.get("algorithm"), document.get("algorithms")):
         outline = outline.model_copy(update={"skip_unfit": True})
     if not document.get("roster"):
-        algorithms, envs = _entries(document, "algorithm"), _entries(document, "env")
+        no_env = "dataset" in {*document, *outline.grid} and "envs" not in document and document.get("env") is None
+        algorithms = _entries(document, "algorithm")
+        envs = [Entry(None, None, {})] if no_env else _entries(document, "env")
     elif outline.search is not None or outline.algorithms is not None:
         raise InputError("A spec with `agents` is one run for each seed. Remove `search` and `algorithms`.")
     else:

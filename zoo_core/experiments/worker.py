@@ -32,6 +32,7 @@ _PASSED_AGAIN = (
     "algorithm",
     "env",
     "roster",
+    "dataset",
     "config",
     "preprocess",
     "env_args",
@@ -91,7 +92,7 @@ class _JobMonitor(Monitor):
         self.waiting(status)
         if (
             self._job.is_hopeless
-            and (due := status.env_steps // self._job.trial.resolved["eval_every"]) > self._evaluations
+            and (due := status.steps // self._job.trial.resolved["eval_every"]) > self._evaluations
         ):
             self._evaluations = due
             if self._job.is_hopeless(self._job.objective_curve(status.run_dir)):

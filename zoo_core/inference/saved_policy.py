@@ -75,6 +75,8 @@ class SavedPolicy:
             args = read_arguments(inherited) | args
         elif inherited:
             _log.warning(f"This is another environment, so the saved arguments {', '.join(inherited)} are left out.")
+        if env is None and not saved["env"]:
+            raise InputError(f"{self._file.path} learnt from a dataset with no environment. Give one with --env.")
         if env is None:
             env, factory = saved["env"], saved["env_factory"]
             check_saved({"env": env, "env_factory": factory}, self._file.path, self._trusted)

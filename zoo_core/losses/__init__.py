@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from zoo_core.losses.deterministic import smoothed_actions
     from zoo_core.losses.distributional import categorical_projection, quantile_huber, truncated_quantiles
     from zoo_core.losses.maximum_entropy import expected_soft_values, soft_values, squashed_sample, temperature_losses
+    from zoo_core.losses.offline import advantage_weights, expectile_loss
     from zoo_core.losses.policy_gradient import adapt_kl_coefficient, clipped_surrogate
     from zoo_core.losses.q_learning import best_actions, huber, q_targets
     from zoo_core.losses.schedules import Schedule, linear_schedule, scheduled
@@ -17,10 +18,12 @@ __all__ = [
     "LossWeight",
     "Schedule",
     "adapt_kl_coefficient",
+    "advantage_weights",
     "best_actions",
     "categorical_projection",
     "clipped_surrogate",
     "expected_soft_values",
+    "expectile_loss",
     "huber",
     "linear_schedule",
     "q_targets",
@@ -38,6 +41,7 @@ _NAMES = {
     "deterministic": ("smoothed_actions",),
     "distributional": ("categorical_projection", "quantile_huber", "truncated_quantiles"),
     "maximum_entropy": ("expected_soft_values", "soft_values", "squashed_sample", "temperature_losses"),
+    "offline": ("advantage_weights", "expectile_loss"),
     "policy_gradient": ("adapt_kl_coefficient", "clipped_surrogate"),
     "q_learning": ("best_actions", "huber", "q_targets"),
     "schedules": ("Schedule", "linear_schedule", "scheduled"),

@@ -24,7 +24,8 @@ class ActionSubset(Preprocessor):
         if outside := [action for action in self.actions if action not in space]:
             raise InputError(f"action-subset: {outside} are not in {space}. List only actions of that space.")
         kept = np.array(self.actions, space.dtype)
-        return _Remap(env, spaces.Discrete(len(kept)), kept.__getitem__, kept - space.start)
+        index_of = {action: index for index, action in enumerate(self.actions)}.get
+        return RemapActions(env, spaces.Discrete(len(kept)), kept.__getitem__, index_of, kept - space.start)
 
 
 class BinActions(Preprocessor):
@@ -47,24 +48,35 @@ class BinActions(Preprocessor):
             indices = np.array(np.unravel_index(action, sizes)) if self.joint else action
             return levels[indices, np.arange(len(sizes))].reshape(space.shape)
 
+        def index_of(value: Any) -> Any:
+            indices = np.abs(levels - np.ravel(value)).argmin(0)
+            return np.ravel_multi_index(tuple(indices), sizes) if self.joint else indices
+
         binned = spaces.Discrete(math.prod(sizes)) if self.joint else spaces.MultiDiscrete(list(sizes))
-        return _Remap(env, binned, value_of, None)
+        return RemapActions(env, binned, value_of, index_of, None)
 
 
-class _Remap(gymnasium.Wrapper):
+class RemapActions(gymnasium.Wrapper):
+    """`index_of` undoes `value_of` for a dataset's actions. It gives the nearest, or None if there is none."""
+
     def __init__(
-        self, env: gymnasium.Env, space: spaces.Space, value_of: Callable[[Any], Any], kept_flags: np.ndarray | None
+        self,
+        env: gymnasium.Env,
+        space: spaces.Space,
+        value_of: Callable[[Any], Any],
+        index_of: Callable[[Any], Any],
+        kept_flags: np.ndarray | None,
     ) -> None:
         super().__init__(env)
         self.action_space = space
-        self._value_of, self._kept_flags = value_of, kept_flags
+        self.value_of, self.index_of, self._kept_flags = value_of, index_of, kept_flags
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
         return observation, self._narrow(info)
 
     def step(self, action: Any) -> Any:
-        *result, info = self.env.step(self._value_of(action))
+        *result, info = self.env.step(self.value_of(action))
         return *result, self._narrow(info)
 
     def _narrow(self, info: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,8 @@ import gymnasium
 
 from zoo_core.api import EnvFactory, EnvRequest, InputError, NetworkConfig, RunError
 from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.datasets.playback import stand_in
+from zoo_core.datasets.reading import open_dataset
 from zoo_core.envs.given.batches import Batch
 from zoo_core.envs.given.instances import as_maker
 from zoo_core.envs.given.source import BatchSource
@@ -71,6 +73,8 @@ class Examiner(contextlib.ExitStack):
             return matching_ids(self._world[0], patterns)
 
     def _examine(self, settings: RunSettings) -> Examined:
+        if self._maker is None and settings.env is None:
+            self._maker = stand_in(open_dataset(settings.dataset))
         self._maker = self._maker or as_maker(references.absolute(settings.env))
         env, reason = self._maker, ""
         request = EnvRequest(env, settings.env_args, None, True, settings.log_info, settings.ids, settings.max_agents)

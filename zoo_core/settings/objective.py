@@ -13,7 +13,7 @@ _TAGS = {"eval/return": "return", "eval/length": "length"}
 @dataclass(frozen=True)
 class Objective:
     figure: str = "return"
-    """`return`, `length` or `info/KEY`."""
+    """`return`, `length`, `info/KEY`, or with no environment `held_out/KEY`."""
     sign: int = 1
     """-1 for a cost. Times this, higher is better."""
 
@@ -27,6 +27,8 @@ class Objective:
         group, _, key = figure.partition("/")
         if group in ("info", "eval_info") and key:
             figure = f"info/{key}"
+        elif group in ("held_out", "eval_held_out") and key:
+            figure = f"held_out/{key}"
         elif figure not in _TAGS.values():
             example = "is_success" if key or not figure else figure
             raise ValueError(f"evaluations measure return, length and keys of `info`, as in info/{example}")
@@ -37,11 +39,16 @@ class Objective:
 
     @property
     def info_key(self) -> str | None:
-        return self.figure.partition("/")[2] or None
+        return self.figure.removeprefix("info/") if self.figure.startswith("info/") else None
+
+    @property
+    def is_held_out(self) -> bool:
+        """Whether it is a metric that an offline trainer reports."""
+        return self.figure.startswith("held_out/")
 
     @property
     def tag(self) -> str:
-        return f"eval_{self.figure}" if self.info_key else f"eval/{self.figure}"
+        return f"eval_{self.figure}" if "/" in self.figure else f"eval/{self.figure}"
 
     def mean(self, episodes: Sequence[Episode]) -> float | None:
         """None if an episode lacks the figure, since a mean over the others would flatter a rate of success."""

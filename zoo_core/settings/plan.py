@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from zoo_core.api import Config, Policy
 from zoo_core.envs.source import Source
+from zoo_core.experience import Dataset
 from zoo_core.preprocessors.choice import Link
 from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.run import RunSettings
@@ -12,6 +14,8 @@ from zoo_core.settings.run import RunSettings
 DEFAULTS = {"steps": 100_000, "eval_episodes": 10, "eval_max_steps": 10_000}
 STEPS_AN_EPISODE = 100
 """A guess, until an environment whose budget is in episodes has shown its own."""
+StepUnit = Literal["step", "update"]
+"""What a run's budget, its intervals and the `step` of its logs count."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class BodyPlan:
     chain: tuple[Link, ...]
     notes: tuple[str, ...]
     """What was chosen for the user, and why."""
+    dataset: Dataset | None = None
+    """For an offline algorithm."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,10 @@ class RunPlan:
     @property
     def first_body(self) -> BodyPlan:
         return next(body for bodies in self.agents.values() for body in bodies.values())
+
+    @property
+    def step_unit(self) -> StepUnit:
+        return "update" if self.first_body.algorithm.spec.supports.offline else "step"
 
     @property
     def notes(self) -> list[str]:

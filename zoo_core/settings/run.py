@@ -24,7 +24,10 @@ class RunSettings(Config):
     algorithm: Any = Field(None, description="A name from `zoo list`, `file.py:name`, or an `AlgorithmSpec`.")
     env: Any = Field(None, description="An id, `module:Id`, `module:callable`, `file.py:callable` or a callable.")
     roster: Roster | None = Field(None, description="In place of those two: `agents`, `envs` and `bodies`.")
-    steps: PositiveInt | None = Field(None, description="Environment steps to train for; by default the preset's.")
+    dataset: Any = Field(None, description="A Minari dataset's folder or local id, to learn from or to fill replay.")
+    steps: PositiveInt | None = Field(
+        None, description="Environment steps to train for, or an offline algorithm's updates; by default the preset's."
+    )
     seed: int = Field(0, ge=0, lt=2**63, description="Every random stream of the run follows from this.")
     config: dict[str, Any] = Field({}, description="The algorithm's settings; see `zoo describe`.")
     preset: str | None = Field(None, description="A preset's name, a file, or `none`. Unset, one that matches.")

@@ -83,7 +83,7 @@ def policy_bytes(policy: Policy, description: Mapping[str, Any]) -> bytes:
 def _describe_env(plan: BodyPlan) -> dict[str, Any]:
     settings, source = plan.settings, plan.source
     return {
-        "env": plain(settings.env),
+        "env": "" if settings.env is None else plain(settings.env),
         "env_args": plain_arguments({**settings.env_args, **settings.eval_env_args}),
         "env_factory": plain(settings.env_factory),
         "ids": list(settings.ids),

@@ -18,7 +18,9 @@ from zoo_core.storage.checkpoints import read_state, write_state
 from zoo_core.storage.folder import RunFolder
 from zoo_core.testing.audit import EnvAudit
 from zoo_core.testing.case import Violation
+from zoo_core.testing.datasets import dataset_of
 from zoo_core.testing.probes import GAMMA
+from zoo_core.training.agent import spent_by
 from zoo_core.training.loop import Run
 from zoo_core.training.monitoring.monitor import Monitor
 from zoo_core.training.planning.run import plan_run
@@ -43,11 +45,11 @@ class Trial:
             report = self.trainer.step()
         finally:
             self.require_sound_actions()  # a bad action explains whatever error followed it
-        if not isinstance(report, Report) or report.env_steps <= 0:
-            raise Violation(
-                f"step() gave {report!r}.", "It must give a `Report` with the environment steps that it took."
-            )
-        self.run.progress.steps = self.context.steps = self.context.steps + int(report.env_steps)
+        spec = self.plan.algorithm.spec
+        if not isinstance(report, Report) or spent_by(report, spec) <= 0:
+            work = "updates that it made" if spec.supports.offline else "environment steps that it took"
+            raise Violation(f"step() gave {report!r}.", f"It must give a `Report` with the {work}.")
+        self.run.progress.steps = self.context.steps = self.context.steps + spent_by(report, spec)
         self.reports.append(report)
         return report
 
@@ -106,6 +108,7 @@ class AlgorithmUnderTest:
             "config": {**discount, **preset.config, **(config or {})},
             "workers": workers,
             "executor": "process" if workers > 1 else "inline",
+            "dataset": dataset_of(make, self.seed, imitates=not discount) if algorithm.spec.supports.offline else None,
         }
         plain = {"preset": "none", "preprocess": "none", "threads": 1, "eval_every": 0, "tensorboard": False}
         plan = plan_run(RunSettings.parse({**settings, **plain, "env_factory": "gymnasium"}))

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from zoo_core.api import EnvSource, Policy, Report, RunError, Trainer
+from zoo_core.api import AlgorithmSpec, EnvSource, InputError, Policy, Report, RunError, Trainer
 from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.batched.mixed import Clock, MixedSource
 from zoo_core.envs.given.instances import Instance
@@ -56,7 +56,7 @@ class LearningAgent:
         self.context = RunContext(self.plan, weights, envs, self._shared if clocks else None, *self.tracked)
         closing.callback(self.context.close)
         self._evaluators = {}
-        for env, plan in bodies.items() if settings.eval_every else ():
+        for env, plan in bodies.items() if settings.eval_every and settings.env is not None else ():
             source = plan.source.for_evaluation(plan.settings.eval_env_args)
             if steered:
                 self.tracked.append(TrackedEnvs(source))
@@ -96,7 +96,7 @@ class LearningAgent:
         """One step of the trainer. Gives the steps that count against the budget, and the updates."""
         if not self.clocks:
             report = self._step_trainer(averages)
-            return int(report.env_steps), int(report.updates)
+            return spent_by(report, self.plan.algorithm.spec), int(report.updates)
         context, progress, clocks = self.context, self.progress, self.clocks.values()
         # The trainer's `progress` becomes that of its slowest environment, whatever the budgets are counted in.
         total = round(context.steps / progress) if progress else max(map(_expected_steps, clocks))
@@ -121,9 +121,12 @@ class LearningAgent:
         deterministic = not self.plan.settings.eval_stochastic
         results = {env: evaluator.run(policy, episodes, deterministic) for env, evaluator in self._evaluators.items()}
         evaluation = joined(results)
-        if self._objective.reaches(value := measure(self._objective, evaluation), self._best):
-            self._best, self._new_best = value, policy
+        self.keep_if_best(measure(self._objective, evaluation), policy)
         return evaluation
+
+    def keep_if_best(self, value: float, policy: Policy) -> None:
+        if self._objective.reaches(value, self._best):
+            self._best, self._new_best = value, policy
 
     def forget_best(self) -> None:
         self._best = None
@@ -139,9 +142,15 @@ class LearningAgent:
 
     def state_dict(self) -> dict[str, Any]:
         state = {"trainer": self.trainer.state_dict(), "steps": self.context.steps, "best_return": self._best}
+        state |= {} if self.plan.dataset is None else {"dataset": self.plan.dataset.checksum}
         return state | ({} if self._self_play is None else {"self_play": self._self_play.state_dict()})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self.plan.dataset is not None and self.plan.dataset.checksum != state["dataset"]:
+            raise InputError(
+                "The dataset, as it is now preprocessed, is not the one that this run began with. Put the old one back "
+                "or name it with --dataset, or begin a new run from this one with --init-from."
+            )
         self.context.steps, self._best = state["steps"], state["best_return"]
         self.trainer.load_state_dict(state["trainer"])
         self._shared.waiting.clear()
@@ -156,9 +165,10 @@ class LearningAgent:
         for collector in context.async_collectors:
             report = dataclasses.replace(report, metrics={**collector.metrics(), **report.metrics})
         self.last_report = report
-        if report.env_steps <= 0:
-            raise RunError(f"{self.plan.algorithm.spec.name} reported a step() with no environment steps. Count them.")
-        context.steps += int(report.env_steps)
+        if (spent := spent_by(report, spec := self.plan.algorithm.spec)) <= 0:
+            work = "updates" if spec.supports.offline else "environment steps"
+            raise RunError(f"{spec.name} reported a step() with no {work}. Count them.")
+        context.steps += spent
         averages.add(report, self.name)
         self.shrunk_episodes.add(report.episodes)
         return report
@@ -171,6 +181,11 @@ class LearningAgent:
 
 class NoObjectiveError(RunError):
     """An evaluation did not measure the objective."""
+
+
+def spent_by(report: Report, spec: AlgorithmSpec) -> int:
+    """How much of the budget a step has taken."""
+    return int(report.updates if spec.supports.offline else report.env_steps)
 
 
 def measure(objective: Objective, evaluation: Evaluation) -> float:

@@ -60,6 +60,7 @@ class RunContext:
         self.accel = Accelerator(enabled=settings.accel, device=settings.device)
         self.seed, self.device, self.workers = settings.seed, settings.device, settings.workers or 1
         self.steps, self.total_steps = 0, settings.steps or 0
+        self.dataset = plan.dataset
         self._plan, self._initial_weights, self._league = plan, initial_weights, league
         self._closing = contextlib.ExitStack()
         self._policies = self._collectors = 0

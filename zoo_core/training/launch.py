@@ -26,6 +26,7 @@ from zoo_core.training.loop import Run
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
 from zoo_core.training.monitoring.notebook import python_monitor
 from zoo_core.training.planning.run import plan_run
+from zoo_core.training.prefill import fill_replay
 from zoo_core.training.progress import RunProgress
 from zoo_core.training.starting_policies import read_starting_policies
 
@@ -64,9 +65,10 @@ def start_run(settings: RunSettings, out: str | Path | None, monitor: Monitor) -
                 run.build(starting)
                 check_state(run.league.state_dict())
                 record = new_record(plan.settings, folder.location(), [each.entry for each in starting.values()])
-                folder.identity = record["id"]
+                record["step_unit"], folder.identity = plan.step_unit, record["id"]
+                notes = [*plan.notes, *fill_replay(run.league)]
                 _attach_extras(run)
-                _announce(plan, folder, plan.notes)
+                _announce(plan, folder, notes)
                 return run.train(record, starting)
         except Exception:
             if not run.progress.steps:
@@ -124,8 +126,9 @@ def _resume_locked(folder: RunFolder, changes: dict[str, Any], trust_code: bool,
         if state:
             _restore(run, state, finished, state.get("configs") or configs_in(saved))
             del state  # it may map a large file that is about to be deleted
+        fill_replay(run.league)
         _attach_extras(run)
-        _log.info(f"Resuming at step {progress.steps:,}")
+        _log.info(f"Resuming at {plan.step_unit} {progress.steps:,}")
         _announce(plan, folder, _confirmations(saved, changes, run))
         return run.train(amended(record, plan.settings, folder.location(), progress.steps), starting)
 

@@ -57,7 +57,7 @@ class Run(contextlib.ExitStack):
     def __init__(self, plan: RunPlan, folder: RunFolder, monitor: Monitor) -> None:
         super().__init__()
         self.plan, self.settings, self.folder, self.monitor = plan, plan.settings, folder, monitor
-        self.progress = RunProgress()
+        self.progress = RunProgress(plan.step_unit)
         self.objective = Objective.parse(self.settings.objective)
         self.callbacks: Callbacks | None = None
         self._log_every = min(max(plan.nominal_steps // _LOG_LINES, 1), _LONGEST_LOG_INTERVAL)
@@ -234,6 +234,8 @@ class Run(contextlib.ExitStack):
         """Callbacks hear only of a `periodic` one, since an unbroken run has no others."""
         if not self.settings.eval_every:
             return {}
+        if self.objective.is_held_out:
+            return self._evaluate_held_out(periodic)
         progress, random_state = self.progress, global_state()
         try:
             evaluation = self._watchdog.run(self.league.evaluate, may_abandon=True)
@@ -243,11 +245,7 @@ class Run(contextlib.ExitStack):
         progress.eval_return = evaluation.mean_return
         if progress.best_return is None or progress.eval_return >= progress.best_return:
             progress.best_return = progress.eval_return
-        progress.eval_objective = measure(self.objective, evaluation)
-        if self.objective.reaches(progress.eval_objective, progress.best_objective):
-            progress.best_objective = progress.eval_objective
-        with self.disk() as folder:
-            self.league.save_best(folder, progress.steps)
+        self._note_objective(measure(self.objective, evaluation))
         averages, means = MetricAverages(), dict[str, float]()
         for whose, part in evaluation.by_path():
             averages.add_episodes(part.episodes, "eval", "eval_info", whose)
@@ -270,11 +268,31 @@ class Run(contextlib.ExitStack):
         figures = averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
         return figures | (self.callbacks.after_evaluation(evaluation, figures) if self.callbacks and periodic else {})
 
+    def _evaluate_held_out(self, periodic: bool) -> dict[str, float]:
+        """With no environment, a figure of the trainer's latest report stands in for an evaluation."""
+        (agent,), objective = self.league.agents.values(), self.objective
+        if not math.isfinite(value := float(agent.last_report.metrics.get(objective.figure, math.nan))):
+            if self._is_new("eval/held_out"):
+                _log.warning(f"No {objective.figure} was reported, so no policy is kept as the best.")
+            return {}
+        agent.keep_if_best(value, agent.trainer.policy())
+        self._note_objective(value)
+        figures = {objective.tag: value}
+        return figures | (self.callbacks.after_held_out(value, figures) if self.callbacks and periodic else {})
+
+    def _note_objective(self, value: float) -> None:
+        progress = self.progress
+        progress.eval_objective = value
+        if self.objective.reaches(value, progress.best_objective):
+            progress.best_objective = value
+        with self.disk() as folder:
+            self.league.save_best(folder, progress.steps)
+
     def _take_metrics(self) -> dict[str, float]:
         progress = self.progress
         (steps, seconds), progress.logged = progress.logged, (progress.steps, progress.seconds)
         speed = (progress.steps - steps) / max(progress.seconds - seconds, 1e-9)
-        figures = {"train/updates": progress.updates, "time/steps_per_second": speed}
+        figures = {"train/updates": progress.updates, f"time/{progress.step_unit}s_per_second": speed}
         if self.settings.roster:  # whose budgets may be in episodes
             figures["budget/spent"] = progress.steps / self.league.total_steps
         figures = progress.tally.take() | figures

@@ -28,7 +28,8 @@ class Interrupted(KeyboardInterrupt):
         """What a notebook shows in place of a traceback."""
         if (folder := getattr(self.result, "run_dir", None)) is None:
             return [f"Interrupted: {self}. zoo_core.resume carries on from the last checkpoint."]
-        return [f"Stopped at step {self.result.env_steps:,}. To carry on: zoo_core.resume({str(folder)!r})"]
+        where = f"{self.result.step_unit} {self.result.steps:,}"
+        return [f"Stopped at {where}. To carry on: zoo_core.resume({str(folder)!r})"]
 
 
 def interrupt(number: int) -> None:

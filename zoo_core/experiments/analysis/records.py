@@ -22,6 +22,7 @@ _METHOD = (
     "config",
     "preprocess",
     "env_args",
+    "dataset",
     "init_from",
     "stop_at_return",
     "max_time",
@@ -48,6 +49,10 @@ class Record:
     random_return: float | None
     reference: float | None
     hardware: str | None
+
+    @property
+    def step_unit(self) -> str:
+        return self.settings.get("step_unit", "step")
 
     @property
     def objective(self) -> Objective:

@@ -12,6 +12,11 @@ from zoo_core.experiments.naming import describe, flatten
 from zoo_core.experiments.reporting import formats
 from zoo_core.experiments.reporting.charts import Axis, line_chart, return_axis, time_axis
 
+_STEP_TITLES = {
+    frozenset({"step"}): "Environment steps",
+    frozenset({"update"}): "Updates",
+    frozenset({"step", "update"}): "Environment steps, or an offline algorithm's updates",
+}
 _MOST_LINES = 10
 _COLOURS = 10
 
@@ -58,6 +63,7 @@ def _curves(summary: Summary, task: str) -> dict[str, Any]:
     axis = return_axis(by_steps, summary.scales[task].random)
     return {
         "steps": line_chart(by_steps, axis),
+        "steps_title": _STEP_TITLES[frozenset(result.trial.runs[0].step_unit for result in shown)],
         "seconds": line_chart(by_seconds, axis, logarithmic),
         "logarithmic": logarithmic is not None,
     }

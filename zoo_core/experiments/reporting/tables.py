@@ -34,6 +34,7 @@ def trial_rows(summary: Summary) -> list[dict[str, Any]]:
             "score": result.score,
             **asdict(result.fitness),
             "objective": str(result.trial.runs[0].objective),
+            "step_unit": result.trial.runs[0].step_unit,
         }
         for result in summary.all_results
     ]
@@ -53,6 +54,7 @@ def run_rows(summary: Summary) -> list[dict[str, Any]]:
             "efficiency": fitness.efficiency,
             "stability": fitness.stability,
             "run_dir": str(run.directory),
+            "step_unit": run.step_unit,
         }
         for result in summary.all_results
         for index, (run, fitness) in enumerate(zip(result.trial.runs, result.run_fitness, strict=True))

@@ -52,7 +52,14 @@ def step_counts(subject: AlgorithmUnderTest) -> str:
     """The steps and the episodes that step() reports are those that the environments went through."""
     with subject.trial(_random_env(subject.spec.supports)) as trial:
         trial.learn(_ROUNDS, _LEAST_STEPS)
-        reported, taken = trial.context.steps, trial.audit.steps
+        reported, taken = sum(report.env_steps for report in trial.reports), trial.audit.steps
+        if subject.spec.supports.offline:
+            if reported or taken:
+                raise Violation(
+                    f"It reports {reported:,} environment steps, and took {taken:,}.",
+                    "An offline algorithm reads only `context.dataset`, and reports `env_steps=0`.",
+                )
+            return f"{trial.context.steps:,} updates and no steps"
         # An asynchronous learner has work in flight that its next report will count.
         ahead = int(subject.spec.supports.reproducible != "always")
         if isinstance(settings := trial.plan.config, AsyncConfig):

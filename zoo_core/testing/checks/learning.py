@@ -42,7 +42,8 @@ def _name(probe: type) -> str:
 def _learn(subject: AlgorithmUnderTest, probe: type[probes.Probe]) -> str:
     # With one cue, only asking for each side in turn tells learning from a lucky start.
     sides = (False, True) if probe.cues == 1 else (False,)
-    return f"solved in {max(_solve(subject, probe, mirrored) for mirrored in sides):,} steps"
+    unit = "updates" if subject.spec.supports.offline else "steps"
+    return f"solved in {max(_solve(subject, probe, mirrored) for mirrored in sides):,} {unit}"
 
 
 def _solve(subject: AlgorithmUnderTest, probe: type[probes.Probe], mirrored: bool) -> int:

@@ -24,7 +24,7 @@ from zoo_core.training.callbacks.envs import CallbackEnvs
 if TYPE_CHECKING:
     from zoo_core.training.callbacks.runner import Callbacks
 
-_RESERVED = re.compile(r"(eval|eval_info|episode|info|time|budget)/.*")
+_RESERVED = re.compile(r"(eval|eval_info|eval_held_out|episode|info|time|budget)/.*")
 
 
 class Control:

@@ -65,9 +65,17 @@ class Callbacks:
     def after_evaluation(self, evaluation: Evaluation, figures: Mapping[str, float]) -> dict[str, float]:
         """Gives what the callbacks logged, which goes on the evaluation's own line."""
         objective, self.episodes = self.run.objective, episodes_by_agent(evaluation)
-        self.metrics |= figures
         for name, part in {"": evaluation, **evaluation.parts}.items():
             self.scores[name] = objective.sign * measure(objective, part)
+        return self._on_evaluation(figures)
+
+    def after_held_out(self, value: float, figures: Mapping[str, float]) -> dict[str, float]:
+        """Likewise, in a run with no environment."""
+        self.scores[""] = self.run.objective.sign * value
+        return self._on_evaluation(figures)
+
+    def _on_evaluation(self, figures: Mapping[str, float]) -> dict[str, float]:
+        self.metrics |= figures
         self._averages = averages = MetricAverages()
         self._call("on_evaluation")
         self._averages = self.run.progress.tally

@@ -30,6 +30,13 @@ class RunResult:
     best_objective: float | None = None
     stop_reason: str | None = None
     """What a callback gave as its reason to stop the run."""
+    step_unit: Literal["step", "update"] = "step"
+    """What `steps` and `total_steps` count: environment steps, or an offline algorithm's updates."""
+
+    @property
+    def steps(self) -> int:
+        """How much of `total_steps` is spent."""
+        return self.env_steps if self.step_unit == "step" else self.updates
 
     def __fspath__(self) -> str:
         """It stands for its folder wherever a run is taken."""

@@ -28,7 +28,7 @@ class NotebookMonitor(Monitor):
             return
         self._next_update = now + _UPDATE_SECONDS
         text = _describe(status)
-        bar = f'<progress value="{status.env_steps}" max="{status.total_steps}"></progress> {escape(text)}'
+        bar = f'<progress value="{status.steps}" max="{status.total_steps}"></progress> {escape(text)}'
         shown = {"text/html": bar, "text/plain": text}
         if self._handle is None:
             self._handle = display(shown, raw=True, display_id=True)
@@ -39,12 +39,14 @@ class NotebookMonitor(Monitor):
 
 
 def _describe(status: RunResult) -> str:
-    pieces = [f"step {status.env_steps:,} of {status.total_steps:,}"]
+    pieces = [f"{status.step_unit} {status.steps:,} of {status.total_steps:,}"]
     returns = {"return": status.train_return, "eval": status.eval_return}
     pieces += [f"{name} {value:,.2f}" for name, value in returns.items() if value is not None]
+    if status.eval_return is None and status.eval_objective is not None:
+        pieces.append(f"objective {status.eval_objective:,.4g}")
     if status.train_seconds:
-        speed = status.env_steps / status.train_seconds
-        pieces.append(f"{speed:,.0f} steps/s")
+        speed = status.steps / status.train_seconds
+        pieces.append(f"{speed:,.0f} {status.step_unit}s/s")
         if speed and not status.ended_by:
-            pieces.append(f"{max(0, status.total_steps - status.env_steps) / speed:,.0f} s left")
+            pieces.append(f"{max(0, status.total_steps - status.steps) / speed:,.0f} s left")
     return ", ".join(pieces)

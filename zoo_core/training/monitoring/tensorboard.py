@@ -26,6 +26,7 @@ class TensorBoard(Observer):
         # START hides earlier events at or above its step. A run's first one is ignored, so a new run writes one too.
         self._write(step=run.start_step and run.start_step + 1, session_log=SessionLog(status=SessionLog.START))
         values = {key: run.settings[key] for key in _HYPERPARAMETERS} | dict(run.settings["config"])
+        values |= {"dataset": dataset} if (dataset := run.settings.get("dataset")) else {}
         for agent in (run.settings["roster"] or {}).get("agents", ()):
             own = {"algorithm": agent["algorithm"] or agent["policy"], **agent["config"]}
             values |= {f"{agent['name']}/{key}": value for key, value in own.items()}

@@ -18,6 +18,8 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 def fitted_to_copies(settings: RunSettings, asked: RunSettings, algorithm: Algorithm, source: Source) -> RunSettings:
     """With the number of copies that a batch or a lone instance has. `asked` is `settings` without the preset."""
+    if algorithm.spec.supports.offline:  # evaluation has the environment to itself
+        return settings
     if source.cannot_copy and asked.eval_every:
         raise InputError(f"Evaluation needs an environment of its own, and {source.cannot_copy}. {_MAKE_NEW}")
     if (copies := source.fixed_copies) is None or "num_envs" not in algorithm.config_class.model_fields:
@@ -41,7 +43,7 @@ def cautions(algorithm: Algorithm, config: Config, source: Source) -> Iterator[s
             f"This batch of {source.size} environments resets itself and cannot be saved: it runs in this process, and "
             "a resume begins new episodes. A single environment would resume exactly."
         )
-    if source.cannot_copy:
+    if source.cannot_copy and not algorithm.spec.supports.offline:
         yield f"The run steps the environment itself, with no evaluation: {source.cannot_copy}. {_MAKE_NEW}"
     yield from source.slips
     for name in source.normalized_by:

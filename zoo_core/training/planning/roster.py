@@ -19,14 +19,15 @@ _NOT_WITH_A_ROSTER = {
     "init_from": "Give it to an agent.",
     "init_except": "Give it to an agent.",
     "ids": "Give them to an agent or a body.",
+    "dataset": "Train on it alone first, and give that run to an agent as `init_from`.",
 }
 
 
 def completed(settings: RunSettings) -> RunSettings:
     """With a name for every entry of the roster, and the budget that its environments fall back on."""
     if (roster := settings.roster) is None:
-        if settings.algorithm is None or settings.env is None:
-            raise InputError("A run needs an algorithm and an environment, or `agents` and `envs`.")
+        if settings.algorithm is None or (settings.env is None and settings.dataset is None):
+            raise InputError("A run needs an algorithm and an environment or a dataset, or `agents` and `envs`.")
         return settings
     for key, remedy in _NOT_WITH_A_ROSTER.items():
         if getattr(settings, key):

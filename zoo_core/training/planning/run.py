@@ -15,6 +15,7 @@ from zoo_core.settings.run import RunSettings
 from zoo_core.storage.folder import RunFolder
 from zoo_core.training.planning import roster
 from zoo_core.training.planning.agents import in_body, plan_agent
+from zoo_core.training.planning.datasets import with_dataset_checked, with_dataset_loaded
 from zoo_core.training.planning.fine_tuning import with_saved_network
 from zoo_core.training.planning.frozen import plan_frozen
 from zoo_core.training.planning.memory import check_memory
@@ -23,12 +24,13 @@ from zoo_core.training.planning.reading import as_begun
 
 _EVALUATIONS = 20
 _LEAST_EVAL_INTERVAL = 2_000
+_LEAST_UPDATES_BETWEEN_EVALS = 500
 
 
 def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
     """A run that has `begun` already has its networks, and its own copies of the frozen policies."""
     _check_device(settings.device)
-    settings = _measuring_objective(roster.completed(settings))
+    settings = _measuring_objective(with_dataset_checked(roster.completed(settings), begun is None))
     learning = roster.learning_bodies(settings)
     for name, bodies in learning.items():
         for env, own in bodies.items():
@@ -44,15 +46,18 @@ def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
     plans = [body for bodies in agents.values() for body in bodies.values()]
     # One of each for the whole run. A preset that shortens evaluations does so because they are dear.
     shared = {key: min(getattr(body.settings, key) for body in plans) for key in ("eval_episodes", "eval_max_steps")}
-    interval = max(total // _EVALUATIONS, _LEAST_EVAL_INTERVAL)
+    offline = plans[0].algorithm.spec.supports.offline
+    interval = max(total // _EVALUATIONS, _LEAST_UPDATES_BETWEEN_EVALS if offline else _LEAST_EVAL_INTERVAL)
     shared["eval_every"] = interval if settings.eval_every is None else settings.eval_every
-    if any(body.source.cannot_copy for body in plans):
+    if any(body.source.cannot_copy for body in plans) and not offline:
         shared["eval_every"] = 0
     settings, placements = place(settings.replace(**shared), agents)
     for name, own_plans in agents.items():
         for env, body in own_plans.items():
-            own_plans[env] = dataclasses.replace(body, settings=body.settings.replace(**shared, **placements[name]))
-    title = "-".join(agents) or f"{plans[0].algorithm.spec.name}-{references.short_name(settings.env)}"
+            placed = dataclasses.replace(body, settings=body.settings.replace(**shared, **placements[name]))
+            own_plans[env] = with_dataset_loaded(placed)
+    task = "dataset" if settings.env is None else references.short_name(settings.env)
+    title = "-".join(agents) or f"{plans[0].algorithm.spec.name}-{task}"
     check_memory(plan := RunPlan(settings, agents, frozen, total, title))
     return plan
 
