@@ -66,6 +66,7 @@ TARGETS: dict[str, dict[str, tuple[float, int]]] = {
         "LunarLander-v3": (200, 5_000_000),
         "Swimmer-v5": (300, 3_000_000),
     },
+    "es-cma": {"CartPole-v1": (495, 500_000)},
     "sac": {**SOFT, "MountainCarContinuous-v0": (90, 50_000), "CartPole-v1": (495, 100_000), MAZE: (80, 50_000)},
     "tqc": SOFT,
     "td3": {**SOFT, "LunarLanderContinuous-v3": (200, 300_000)},

@@ -1,10 +1,13 @@
 """Trains each multi-agent example on three seeds, and scores the final policies afresh.
 
 python benchmarks/multi_agent.py [CASE...] [--first-seed N] [--save]
+
+The `spread` cases take minutes. They take --steps, and with --out and --max-time the same command again carries on.
 """
 
 import argparse
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -37,9 +40,16 @@ def from_spec(name: str, seed: int, out: Path) -> Path:
     return next(out.rglob("run.json")).parent
 
 
-def spread(seed: int, out: Path) -> dict:
-    zoo_core.train("ppo", "mpe/simple_spread-v4", seed=seed, out=out)
-    return against_chance(out, 100)
+def spread(algorithm: str, seed: int, out: Path, steps: int | None, max_time: float | None) -> dict:
+    if out.exists():
+        run = zoo_core.resume(out, max_time=max_time)
+    else:
+        run = zoo_core.train(algorithm, "mpe/simple_spread-v4", seed=seed, out=out, steps=steps, max_time=max_time)
+    if run.env_steps < run.total_steps:
+        sys.exit(f"{out} has taken {run.env_steps:,} of {run.total_steps:,} steps. Give the same command again.")
+    if not (scores := out / "scores.json").exists():
+        scores.write_text(json.dumps(against_chance(out, 200) | {"steps": run.env_steps}))
+    return json.loads(scores.read_text())
 
 
 def tag(seed: int, out: Path) -> dict:
@@ -81,21 +91,29 @@ def foraging(seed: int, out: Path) -> dict:
     }
 
 
-CASES = {case.__name__.replace("_", "-"): case for case in (spread, tag, tic_tac_toe, two_clocks, foraging)}
+CASES = {case.__name__.replace("_", "-"): case for case in (tag, tic_tac_toe, two_clocks, foraging)}
+SPREAD = {"spread": "ppo", "spread-mappo": "mappo"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join([*SPREAD, *CASES])}")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=int, help="in place of the preset's")
+    parser.add_argument("--out", type=Path, help="keep the runs here")
+    parser.add_argument("--max-time", type=float, help="seconds that a run may train before the command ends")
     parser.add_argument("--save", action="store_true", help="update results/multi_agent.json")
     options = parser.parse_args()
-    for name in options.cases or CASES:
+    for name in options.cases or [*SPREAD, *CASES]:
         runs = []
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             with tempfile.TemporaryDirectory() as folder:
-                runs.append(CASES[name](seed, Path(folder, "run")))
+                out = Path(options.out or folder, f"{name}-{seed}")
+                if name in SPREAD:
+                    runs.append(spread(SPREAD[name], seed, out, options.steps, options.max_time))
+                else:
+                    runs.append(CASES[name](seed, out))
         found = {key: [round(run[key], 1) for run in runs] for key in runs[0]}
         print(name, json.dumps(found), flush=True)
         if options.save:

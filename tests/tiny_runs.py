@@ -22,6 +22,7 @@ REPLAY = {"hidden": [4], "batch_size": 8, "buffer_size": 200, "learning_starts":
 TINY = {
     "pg": ON_POLICY | {"minibatch_size": 8, "epochs": 2},
     "ppo": ON_POLICY | {"minibatch_size": 16, "epochs": 1, "recurrent": True, "recurrent_size": 4},
+    "mappo": ON_POLICY | {"minibatch_size": 8, "epochs": 2},
     "a2c": ON_POLICY,
     "a3c": ON_POLICY | {"recurrent_size": 4},
     "impala": ON_POLICY | {"deterministic": True, "recurrent": True, "recurrent_size": 4},

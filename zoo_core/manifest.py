@@ -30,6 +30,7 @@ def zoo_preprocessors() -> list[PreprocessorSpec]:
         _preprocessor("action-subset", "actions:ActionSubset", "Keep some of the discrete actions"),
         _preprocessor("action-masks", "action_masks:ActionMasks", "Take masks from an action_masks() method"),
         _preprocessor("bin-actions", "actions:BinActions", "Turn continuous actions into choices"),
+        _preprocessor("agent-id", "agent_id:AgentId", "Show each agent of a team which one it is"),
         _preprocessor("pad", "pad:Pad", "Fill observations and discrete actions to a size that environments share"),
         PreprocessorSpec(
             name="image",

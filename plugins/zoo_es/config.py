@@ -6,6 +6,8 @@ from zoo_core.api import MemoryUse, NetworkConfig, ParallelWork
 from zoo_core.losses import Schedule
 from zoo_es.tasks import anchored, is_function
 
+MOST_FOR_FULL_COVARIANCE = 300
+
 
 class EvolvedPolicyConfig(NetworkConfig):
     """What `EvolvedPolicy` reads."""
@@ -22,21 +24,24 @@ class EvolvedPolicyConfig(NetworkConfig):
 
 class ESConfig(EvolvedPolicyConfig):
     strategy: Any = Field(
-        "openai", description="`openai`, `ars`, `snes`, `file.py:name`, or from Python a `Strategy` class."
+        "openai", description="`openai`, `ars`, `snes`, `cma`, `file.py:name`, or from Python a `Strategy` class."
     )
-    population: int = Field(64, ge=2, le=1_000_000, description="Members in a generation; even, for mirrored pairs.")
+    population: int = Field(64, ge=2, le=1_000_000, description="Members in a generation; even, except for cma.")
     episodes: int = Field(1, ge=1, le=10_000, description="Episodes that each member plays on each task.")
     sigma: float | None = Field(
-        None, gt=0, description="Spread of the weights. Unset, 0.05 for openai and ars, and 0.1 for snes."
+        None, gt=0, description="Spread of the weights. Unset, 0.05 for openai and ars, and 0.1 for snes and cma."
     )
     learning_rate: float | None = Field(
-        None, gt=0, description="Step size of the mean. Unset, 0.02 for openai and ars, and 1 for snes."
+        None, gt=0, description="Step size of the mean. Unset, 0.02 for openai and ars, and 1 for snes and cma."
     )
     learning_rate_schedule: Schedule = "constant"
     weight_decay: float = Field(0.005, ge=0, description="For openai, the weight of the L2 penalty.")
     top_fraction: float = Field(0.5, gt=0, le=1, description="For ars, the share of the pairs that move the mean.")
     sigma_learning_rate: float | None = Field(
         None, ge=0, description="For snes, the step size of the spreads. Unset, it follows the number of weights."
+    )
+    covariance: Literal["auto", "full", "diagonal"] = Field(
+        "auto", description=f"For cma. `auto` is full up to {MOST_FOR_FULL_COVARIANCE} weights, and diagonal above."
     )
     noise_size: int = Field(2**22, ge=1, description="Numbers in the noise table; at least twice the weights are made.")
     num_envs: int = Field(128, ge=1, description="The most episodes that a worker plays at once, if in lockstep.")

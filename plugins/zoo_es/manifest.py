@@ -8,7 +8,7 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
     return [
         AlgorithmSpec(
             name="es",
-            summary="Evolution strategies (openai, ars, snes or your own), with task sets",
+            summary="Evolution strategies (openai, ars, snes, cma or your own), with task sets",
             trainer="zoo_es.trainer:Evolution",
             policy="zoo_es.policy:EvolvedPolicy",
             config="zoo_es.config:ESConfig",

@@ -37,17 +37,18 @@ class Strategy(Stateful, ABC):
 
 def centred_ranks(fitnesses: np.ndarray) -> np.ndarray:
     """Ranks from -0.5 to 0.5. Ties share their mean rank, so that the order of members moves nothing."""
-    return _by_rank(fitnesses, np.linspace(-0.5, 0.5, len(fitnesses)))
+    return by_rank(fitnesses, np.linspace(-0.5, 0.5, len(fitnesses)))
 
 
 def log_utilities(fitnesses: np.ndarray) -> np.ndarray:
     """Utilities that sum to 0, fall with the logarithm of the rank, and are flat over the worse half."""
     count = len(fitnesses)
     raw = np.maximum(0, math.log(count / 2 + 1) - np.log(np.arange(count, 0, -1)))
-    return _by_rank(fitnesses, raw / raw.sum() - 1 / count)
+    return by_rank(fitnesses, raw / raw.sum() - 1 / count)
 
 
-def _by_rank(fitnesses: np.ndarray, worst_first: np.ndarray) -> np.ndarray:
+def by_rank(fitnesses: np.ndarray, worst_first: np.ndarray) -> np.ndarray:
+    """For each member, the value of its rank. Ties share the mean of theirs."""
     _, groups, counts = np.unique(fitnesses, return_inverse=True, return_counts=True)
     return (np.add.reduceat(worst_first, counts.cumsum() - counts) / counts)[groups]
 

@@ -14,6 +14,7 @@ import numpy as np
 from zoo_core.api import Context, InputError, Report, RunError, Trainer, require_memory, unknown
 from zoo_core.losses import scheduled
 from zoo_core.nets import Moments
+from zoo_es.cma import CMA
 from zoo_es.config import ESConfig
 from zoo_es.noise import NoiseTable, Perturbations
 from zoo_es.policy import EvolvedPolicy
@@ -22,6 +23,7 @@ from zoo_es.strategies import BUILT_IN, Population, Strategy
 from zoo_es.tasks import training_draw
 
 _log = logging.getLogger("zoo")
+_STRATEGIES: dict[str, type[Strategy]] = {**BUILT_IN, "cma": CMA}
 _LEAST_BYTES_A_COPY = 10_000
 _LEAST_BYTES_A_GAME = 400
 _LEAST_SECONDS_A_PIECE = 0.004  # ten times what a message and its answer take
@@ -167,9 +169,9 @@ class Evolution(Trainer):
     def strategy_class(self) -> type[Strategy]:
         name = self.config.strategy
         if isinstance(name, str) and name.isidentifier():
-            if name not in BUILT_IN:
-                raise unknown("strategy", name, BUILT_IN, f"Choose {', '.join(BUILT_IN)} or file.py:name.")
-            return BUILT_IN[name]
+            if name not in _STRATEGIES:
+                raise unknown("strategy", name, _STRATEGIES, f"Choose {', '.join(_STRATEGIES)} or file.py:name.")
+            return _STRATEGIES[name]
         found = self.context.load(name)
         if not (isinstance(found, type) and issubclass(found, Strategy)):
             raise InputError(f"{name!r} is not a strategy class. Subclass zoo_es.strategies.Strategy.")

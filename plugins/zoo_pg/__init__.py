@@ -1,1 +1,1 @@
-"""Policy gradients: `pg` and `ppo`."""
+"""Policy gradients: `pg`, `ppo` and `mappo`."""

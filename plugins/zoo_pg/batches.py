@@ -23,6 +23,23 @@ class Batch(NamedTuple):
     resets: Any
 
 
+class TeamBatch(NamedTuple):
+    """What a centralised critic sees, and then the fields of `Batch`."""
+
+    worlds: Any
+    identities_and_memories: Any
+    observations: Any
+    masks: Any
+    actions: Any
+    log_probs: Any
+    distributions: Any
+    advantages: Any
+    returns: Any
+    weights: Any
+    states: Any
+    resets: Any
+
+
 def mean_and_variance(values: np.ndarray) -> tuple[Any, Any]:
     """The bits of NumPy's own `mean` and `var` in a third of their time, and zeros for no values."""
     flat, count = values.ravel(), values.size or 1

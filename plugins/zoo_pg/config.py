@@ -1,6 +1,7 @@
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from zoo_core.api import ActorCriticConfig, MemoryUse, ParallelWork
 from zoo_core.experience import NoiseConfig
@@ -46,3 +47,24 @@ class PPOConfig(NoiseConfig, OptimizerConfig, ActorCriticConfig):
 
 class PGConfig(PPOConfig):
     kl_coefficient: KLCoefficient = 0.2
+
+
+class MAPPOConfig(PPOConfig):
+    network_fields = ("share_actor",)
+    initial_weights: ClassVar[Mapping[str, str]] = {"initial_log_std": "actors.*.head.log_std"}
+
+    share_actor: bool = Field(True, description="One actor for all the agents, or one of its own for each.")
+    critic_input: Literal["auto", "state", "observations"] = Field(
+        "auto",
+        description="What the critic sees beside the agent's own observation: the environment's state(), or all "
+        "agents' observations. `auto` takes the state if there is one.",
+    )
+
+    def required_preprocessors(self) -> tuple[str, ...]:
+        return () if self.share_actor else ("agent-id",)
+
+    @model_validator(mode="after")
+    def _has_a_critic_of_its_own(self) -> Self:
+        if self.share_encoder or not self.baseline:
+            raise ValueError("it has a critic apart from the actors, so leave out share_encoder and baseline")
+        return self

@@ -5,7 +5,7 @@ API_VERSION = 1
 
 @hookimpl
 def zoo_algorithms() -> list[AlgorithmSpec]:
-    return [
+    single = [
         AlgorithmSpec(
             name=name,
             summary=summary,
@@ -21,3 +21,13 @@ def zoo_algorithms() -> list[AlgorithmSpec]:
             ("ppo", "PPOConfig", "Proximal policy optimisation with a clipped surrogate"),
         ]
     ]
+    team = AlgorithmSpec(
+        name="mappo",
+        summary="PPO for a team of agents, with a critic that sees the whole world",
+        trainer="zoo_pg.mappo:MAPPO",
+        policy="zoo_pg.team_networks:TeamPolicy",
+        config="zoo_pg.config:MAPPOConfig",
+        supports=Supports(masks=True, recurrence=True),
+        presets="zoo_pg:presets/mappo.toml",
+    )
+    return [*single, team]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Set
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -28,6 +29,7 @@ class PolicyGradient(Trainer):
     config: PPOConfig
     network: ActorCritic
     _explained_variance: float | None = None
+    _batch_type: ClassVar[Any] = Batch
     saved = ("network", "optimizer", "collector", "reward_scaler", "rng", "kl_coefficient")
     also_saved = ("_exploration",)
     live_settings = ("learning_rate", "clip", "entropy_coefficient", "epochs", "gae_lambda", "kl_target")
@@ -35,7 +37,8 @@ class PolicyGradient(Trainer):
     def __init__(self, config: PPOConfig, context: Context) -> None:
         super().__init__(config, context)
         self.network = context.new_policy()
-        self.optimizer = new_optimizer(config, self.network, eps=1e-5, max_grad_norm=config.max_grad_norm)
+        learner = self._with_critic()
+        self.optimizer = new_optimizer(config, learner, eps=1e-5, max_grad_norm=config.max_grad_norm)
         self._exploration = Exploration(config, self.network, context.rng("exploration"))
         self.collector = context.collector(self._exploration.policy, config.num_envs)
         self.reward_scaler = RewardScaler(self.collector.rows, config.gamma)
@@ -44,7 +47,7 @@ class PolicyGradient(Trainer):
         self.entropy_weight = LossWeight(config.entropy_coefficient)
         self.fast_gradient = context.accel.gradient(self.loss, self.optimizer.parameters)
         self.fast_assess = context.accel.function(self.assess)
-        self.fast_value = context.accel.function(self.network.value)
+        self.fast_value = context.accel.function(learner.value)
         self.fast_diagnose = context.accel.function(self.diagnose)
 
     def step(self) -> Report:
@@ -109,14 +112,9 @@ class PolicyGradient(Trainer):
         masks = None if rollout.masks is None else flatten_steps(rollout.masks)
 
         # One batched pass here is much cheaper than a critic and a log-probability in every acting step.
-        block = min(active.size, 256 if self.context.spaces.observation.has_images else 1024)
-        log_probs, distributions, values = in_blocks(self.fast_assess, [observations, masks, states, actions], block)
-        if config.baseline:
-            values, gae_lambda = values.reshape(active.shape), config.gae_lambda
-            next_values = successor_values(rollout, values, self.fast_value)
-        else:
-            values, gae_lambda = np.zeros_like(rollout.rewards), 1.0
-            next_values = values
+        columns = [observations, masks, states, actions]
+        log_probs, distributions, values, next_values = self._assess_rollout(rollout, columns)
+        gae_lambda = config.gae_lambda if config.baseline else 1.0
         rewards = self.reward_scaler(rollout) if config.normalize_returns else rollout.rewards
         advantages = generalized_advantages(
             rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, gae_lambda
@@ -156,8 +154,8 @@ class PolicyGradient(Trainer):
         return distribution.log_prob(actions), distribution.pack(), values
 
     def loss(self, clip: Tensor, kl_coefficient: Tensor, *columns: Tensor) -> Tensor:
-        config, batch = self.config, Batch(*columns)
-        distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
+        config, batch = self.config, self._batch_type(*columns)
+        distribution, values = self._assess_batch(batch)
         ratio = (distribution.log_prob(batch.actions) - batch.log_probs).exp()
         losses = clipped_surrogate(ratio, batch.advantages, clip)
         if config.baseline:
@@ -169,8 +167,8 @@ class PolicyGradient(Trainer):
         return weighted_mean(losses, batch.weights)
 
     def diagnose(self, clip: Tensor, *columns: Tensor) -> dict[str, Tensor]:
-        batch = Batch(*columns)
-        distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
+        batch = self._batch_type(*columns)
+        distribution, values = self._assess_batch(batch)
         ratio = (distribution.log_prob(batch.actions) - batch.log_probs).exp()
         metrics = {
             "policy_loss": clipped_surrogate(ratio, batch.advantages, clip),
@@ -181,6 +179,22 @@ class PolicyGradient(Trainer):
         if self.config.baseline:
             metrics["value_loss"] = (values - batch.returns).square()
         return {name: weighted_mean(metric, batch.weights) for name, metric in metrics.items()}
+
+    def _with_critic(self) -> Any:
+        """A module that holds all that learns, and has the critic as its `value`."""
+        return self.network
+
+    def _assess_rollout(self, rollout: Rollout, columns: list[np.ndarray | None]) -> tuple[np.ndarray, ...]:
+        """The flat log-probabilities and distributions, and the [steps, rows] values of steps and of successors."""
+        block = min(rollout.active.size, 256 if self.context.spaces.observation.has_images else 1024)
+        log_probs, distributions, values = in_blocks(self.fast_assess, columns, block)
+        if not self.config.baseline:
+            return log_probs, distributions, np.zeros_like(rollout.rewards), np.zeros_like(rollout.rewards)
+        values = values.reshape(rollout.active.shape)
+        return log_probs, distributions, values, successor_values(rollout, values, self.fast_value)
+
+    def _assess_batch(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
+        return self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
 
 
 def kl_from_old(batch: Batch, distribution: ActionDistribution) -> Tensor:

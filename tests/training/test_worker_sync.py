@@ -1,14 +1,17 @@
 import contextlib
 import json
+import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 
 import zoo_core
 from leagues import GUESSING, QUIET, RIVALS, TWO_CLOCKS, agent, outcome
+from small_worlds import Guessing
 from tiny_runs import lines_of, rewind
-from zoo_core.api import Episode, InputError
+from zoo_core.api import Episode
 from zoo_core.envs.batched.mixed import Clock, MixedSource
 from zoo_core.executors.process import ProcessExecutor
 from zoo_core.settings.examining import examine_env
@@ -51,19 +54,55 @@ def test_workers_change_nothing_in_ordinary_environments(tmp_path):
     assert outcome(tmp_path / "2") == outcome(tmp_path / "1")
 
 
+def test_a_stretch_ends_where_a_budget_could_be_spent_and_its_counts_wait_for_its_end():
+    state = LeagueState([steps := Clock(1, 20, None), episodes := Clock(1, None, 100)], [])
+    with state.stepping():
+        with state.stretch(3, 50) as count:
+            state.count([(21, 0, []), (21, 96, [])])
+            assert (count, steps.steps) == (7, 0)
+        with state.stretch(3, 50) as count:
+            assert (count, episodes.episodes) == (2, 96)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("agents", [RIVALS, [agent("es", ids="seeker_*"), RIVALS[1]]], ids=["dqn", "es"])
-def test_a_league_with_workers_in_a_world_resumes_exactly(tmp_path, agents):
-    envs = [{"env": GUESSING, "name": "short", "steps": 40}, {"env": GUESSING, "name": "long", "steps": 200}]
-    settings = {"workers": 2, "checkpoint_every": 200, "keep_checkpoints": "all", "accel": False}
-    zoo_core.train(agents=agents, envs=envs, out=tmp_path, **settings, **QUIET)
-    expected = outcome(tmp_path)
-    assert any("episode/return/hider/short" in line for line in lines_of(tmp_path))
-    rewind(tmp_path)
-    with pytest.raises(InputError, match="Resume with"):
-        zoo_core.resume(tmp_path, workers=1)
-    zoo_core.resume(tmp_path)
-    assert outcome(tmp_path) == expected
+@pytest.mark.parametrize("seekers", ["dqn", "es"])
+def test_workers_change_nothing_in_a_world_and_a_resume_may_have_fewer(tmp_path, seekers):
+    """Both budgets are spent in the middle of a rollout, and the hider has a memory."""
+    agents = [agent(seekers, name="seekers", ids="seeker_*"), RIVALS[1]]
+    envs = [
+        {"env": GUESSING, "name": "short", "episodes": 7, "every": 2, "env_args": {"rounds": 5}},
+        {"env": GUESSING, "name": "long", "steps": 203},
+    ]
+    settings = {"checkpoint_every": 100, "keep_checkpoints": "all", "accel": seekers == "es", **QUIET}
+    for workers in (1, 2):
+        zoo_core.train(agents=agents, envs=envs, out=tmp_path / str(workers), workers=workers, **settings)
+    assert any("episode/return/hider/short" in line for line in lines_of(tmp_path / "2"))
+    assert outcome(tmp_path / "2") == outcome(tmp_path / "1")
+    rewind(tmp_path / "2")
+    zoo_core.resume(tmp_path / "2", workers=1)
+    assert outcome(tmp_path / "2") == outcome(tmp_path / "1")
+
+
+@pytest.mark.slow
+def test_a_resume_may_have_more_workers_and_lose_one_as_a_budget_ends(tmp_path):
+    fuse, driver = str(tmp_path / "fuse"), os.getpid()
+
+    class Dying(Guessing):
+        def step(self, actions):
+            if os.getpid() != driver and self.time == 28:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(fuse)
+                    os._exit(9)
+            return super().step(actions)
+
+    settings = {"agents": RIVALS[1:], "env": Dying, "env_args": {"rounds": 99}, "steps": 58, "accel": False, **QUIET}
+    run = zoo_core.train(**settings, checkpoint_every=16, keep_checkpoints="all", out=tmp_path / "run").run_dir
+    expected = outcome(run)
+    rewind(run)
+    Path(fuse).touch()
+    zoo_core.resume(run, env=Dying, workers=2, executor="process")
+    assert not os.path.exists(fuse)
+    assert outcome(run) == expected
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ from zoo_core.api.specs import (
     Supports,
 )
 from zoo_core.api.state import Stateful
-from zoo_core.api.trainer import Context, Report, Trainer
+from zoo_core.api.trainer import Context, Report, Trainer, WorldInfo
 from zoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -87,6 +87,7 @@ __all__ = [
     "Trainer",
     "VectorEnv",
     "Workers",
+    "WorldInfo",
     "ZooError",
     "hookimpl",
     "require_memory",

@@ -71,6 +71,10 @@ class Config(BaseModel):
         """For an algorithm's config: what these settings need recorded. A policy declares them by default."""
         return {}
 
+    def required_preprocessors(self) -> tuple[str, ...]:
+        """For an algorithm's config: the names of those that these settings need. Missing ones end the chain."""
+        return ()
+
     def memory_use(self, workers: int) -> MemoryUse | None:
         """For an algorithm's config: what these settings take, so that a run which cannot fit is refused."""
         return None

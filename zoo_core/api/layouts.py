@@ -144,7 +144,8 @@ class Spaces:
 
 
 Identity = Literal["copy", "agent", "episode", "environment"]
-ExtraSource = Literal["policy", "info", "env", Identity]
+WorldView = Literal["state", "observations"]
+ExtraSource = Literal["policy", "info", "env", WorldView, Identity]
 
 
 @dataclass(frozen=True)
@@ -153,14 +154,15 @@ class Extra:
 
     source: ExtraSource
     """`policy` for an output of `Policy.forward_with_extras`, `info` for a key of the step's info, or `env` for an
-    attribute of the environment or a method that takes no arguments. The others are integers that identify the step."""
+    attribute of the environment or a method that takes no arguments. `state` and `observations` show a whole
+    multi-agent world, in the layouts that `Context.world` gives. The others are integers that identify the step."""
     shape: tuple[int, ...] = ()
     dtype: str = "float32"
     _: KW_ONLY
     key: str | None = None
     """The info key or the attribute, if it differs from the field's name."""
     before_step: bool = False
-    """For `info` and `env`: take the value that goes with the observation, not the one that goes with its successor."""
+    """Take the environment's value that goes with the observation, not the one that goes with its successor."""
     default: float | None = None
     """Stands in where the info lacks the key. Without a default, that is an error."""
 

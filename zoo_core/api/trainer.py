@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from zoo_core.api.envs import EnvSource, Episode
 from zoo_core.api.errors import InputError
 from zoo_core.api.executors import Published, Workers
-from zoo_core.api.layouts import Spaces
+from zoo_core.api.layouts import ObservationLayout, Spaces
 from zoo_core.api.rollout import Collector
 from zoo_core.api.state import Stateful
 
@@ -51,6 +51,20 @@ def _number(tag: str, value: Any) -> Any:
     return value.item()
 
 
+class WorldInfo(Protocol):
+    """What a centralised critic can be shown of a multi-agent environment, as extra fields."""
+
+    @property
+    def agents(self) -> int:
+        """The length of `possible_agents`; 0 without that list."""
+
+    def state_layout(self) -> ObservationLayout | None:
+        """Of a field whose source is `state`. None if the environment has no `state()`."""
+
+    def observations_layout(self) -> ObservationLayout:
+        """Of a field whose source is `observations`: those of all agents, and a flag for each that is alive."""
+
+
 class Context(Protocol):
     """A trainer's view of the run. The core closes whatever it hands out."""
 
@@ -70,6 +84,10 @@ class Context(Protocol):
     @property
     def progress(self) -> float:
         """`steps / total_steps`, for schedules."""
+
+    @property
+    def world(self) -> WorldInfo | None:
+        """None unless the environment is a multi-agent one."""
 
     def rng(self, name: str) -> np.random.Generator:
         """A new random stream that depends only on the run's seed and this name."""

@@ -1,19 +1,23 @@
 """Writes the extra fields that come from environments."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, get_args
 
 import numpy as np
 
-from zoo_core.api import Extra, RunError
-from zoo_core.api.layouts import extra_arrays
+from zoo_core.api import Extra, InputError, RunError
+from zoo_core.api.layouts import WorldView, extra_arrays
 from zoo_core.envs.access import EnvHandle
 
 
 class ExtraRecorder:
     """Holds the arrays of `VectorEnv.extras`."""
 
-    def __init__(self, fields: Mapping[str, Extra], rows: int) -> None:
+    def __init__(self, fields: Mapping[str, Extra], rows: int, views: Collection[str] = ()) -> None:
+        """`views` are the sources that show a whole world, if this is one."""
+        self._of_world = {name: field for name, field in fields.items() if field.source in get_args(WorldView)}
+        for name in (name for name, field in self._of_world.items() if field.source not in views):
+            raise InputError(f"The extra field {name!r} needs a multi-agent environment. Check `context.world` first.")
         self.arrays = extra_arrays(fields, rows)
         self._fields = fields
         read = {name: field for name, field in fields.items() if field.source in ("info", "env")}
@@ -31,6 +35,12 @@ class ExtraRecorder:
         self._write(self._after, row, info, env)
         if not final:
             self._write(self._before, row, info, env)
+
+    def show_world(self, row: int, view: Callable[[str], np.ndarray] | None, before_step: bool) -> None:
+        """`view` gives the world as it is now, by source. With None, the fields are blank."""
+        for name, field in self._of_world.items():
+            if field.before_step == before_step:
+                self.arrays[name][row] = 0 if view is None else view(field.source)
 
     def state_dict(self, rows: int | slice) -> dict[str, Any]:
         """The values that go with the observations now shown. A snapshot could not bring those back."""

@@ -194,7 +194,7 @@ class ObservationCodec:
         converted = first.path or first.one_hot or first.channels_last or first.limits
         if not converted and first.part.shape == first.space.shape:
             return batch.__setitem__
-        targets = [list(zip(self.leaves, self._views(row), strict=True)) for row in batch]
+        targets = [self.parts_of(row) for row in batch]
 
         def write(row: int, observation: Any) -> None:
             for leaf, out in targets[row]:
@@ -224,10 +224,9 @@ class ObservationCodec:
         return batch.reshape(len(batch), -1).view(np.float32)[:, :count] if count else None
 
     def non_finite_part(self, row: np.ndarray) -> str:
-        views = zip(self.leaves, self._views(row), strict=True)
-        return next(leaf.part.name for leaf, view in views if not np.isfinite(view).all())
+        return next(leaf.part.name for leaf, view in self.parts_of(row) if not np.isfinite(view).all())
 
-    def _views(self, row: np.ndarray) -> list[np.ndarray]:
-        flat, layout = row.reshape(-1), self.layout
-        spans = zip(layout.parts, layout.spans(), strict=True)
-        return [flat[span].view(part.dtype).reshape(part.shape) for part, span in spans]
+    def parts_of(self, row: np.ndarray) -> list[tuple[Leaf, np.ndarray]]:
+        """Each leaf, with its view of one encoded observation."""
+        flat, spans = row.reshape(-1), zip(self.leaves, self._spans, strict=True)
+        return [(leaf, flat[span].view(leaf.part.dtype).reshape(leaf.part.shape)) for leaf, span in spans]

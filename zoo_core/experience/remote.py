@@ -1,7 +1,8 @@
 """Collects whole rollouts in workers, for executors where a message a step would be too dear."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from zoo_core.accel import Accelerator
 from zoo_core.api import EnvAccess, EnvCall, EnvSource, Executor, Extra, Policy, Rollout
 from zoo_core.envs.batched.shares import split_rows
 from zoo_core.experience.acting.actor import Actor
-from zoo_core.experience.acting.rollouts import empty_rollout, in_order_of_ending
+from zoo_core.experience.acting.rollouts import close_gaps, empty_rollout, in_order_of_ending
 from zoo_core.experience.acting.transfer import (
     WeightReceiver,
     join_env_states,
@@ -41,7 +42,10 @@ class RemoteCollector(EnvAccess):
         executor: Executor,
         workers: int,
         seed: int = 0,
+        stretch: Callable[[int], AbstractContextManager[int]] = nullcontext,
     ) -> None:
+        """`stretch(steps)` gives how many of them the workers may take before they must hear of each other."""
+        self._stretch = stretch
         self._spaces, self._policy, self._rng = source.spaces, policy, rng
         self._fields = dict(policy.extra_fields())
         self._copies = split_rows(copies, workers)
@@ -50,9 +54,9 @@ class RemoteCollector(EnvAccess):
         build = partial(_RolloutWorker, source, twin, self._fields, accel.enabled)
         builders = [partial(build, range(share.start, share.stop)) for share in self._copies]
         self._workers = executor.start(builders, seed=seed)
-        sizes, self._env_states = map(list, zip(*self._workers.map("reset"), strict=True))
+        sizes, pauses, self._env_states = map(list, zip(*self._workers.map("reset"), strict=True))
         self._rows = [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
-        self.rows = sum(sizes)
+        self.rows, self._pauses = sum(sizes), any(pauses)
         self._state = np.zeros((self.rows, policy.state_size), np.float32)
         self._rollout: Rollout | None = None
 
@@ -62,17 +66,13 @@ class RemoteCollector(EnvAccess):
         rollout = self._rollout
         noise = self._policy.draw_noise(self._rng, steps, self.rows)
         weights = weights_as_bytes(self._policy), weight_offsets(self._policy)
-
-        def order(rows: slice) -> tuple[Any, ...]:
-            return weights, self._state[rows], noise[:, rows], rows, self.rows
-
-        pieces = self._workers.map("collect", [order(rows) for rows in self._rows])
-        rollout.episodes, rollout.env_steps = [], 0
-        for index, (rows, piece) in enumerate(zip(self._rows, pieces, strict=True)):
-            piece = piece or self._ask(index, "collect", *order(rows))
-            _merge(rollout, rows, unpack(piece.fields, rows.start))
-            self._state[rows], self._env_states[index] = piece.state, piece.env_state
+        rollout.episodes, rollout.env_steps, start = [], 0, 0
+        while start < steps:
+            with self._stretch(steps - start) as count:
+                self._fill(rollout, slice(start, start := start + count), weights, noise)
         rollout.episodes = in_order_of_ending(rollout.episodes, rollout.resets)
+        if self._pauses and not rollout.active.all():
+            close_gaps(rollout)
         return rollout
 
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
@@ -95,6 +95,16 @@ class RemoteCollector(EnvAccess):
 
     def close(self) -> None:
         self._workers.close()
+
+    def _fill(self, rollout: Rollout, steps: slice, weights: tuple[np.ndarray, list[int]], noise: np.ndarray) -> None:
+        def order(rows: slice) -> tuple[Any, ...]:
+            return weights, self._state[rows], noise[steps, rows], rows, self.rows
+
+        pieces = self._workers.map("collect", [order(rows) for rows in self._rows])
+        for index, (rows, piece) in enumerate(zip(self._rows, pieces, strict=True)):
+            piece = piece or self._ask(index, "collect", *order(rows))
+            _merge(rollout, (steps, rows), unpack(piece.fields, rows.start))
+            self._state[rows], self._env_states[index] = piece.state, piece.env_state
 
     def _ask(self, index: int, method: str, *args: Any) -> Any:
         """A replacement answers None, having no episodes yet. It is given the lost ones, and asked again."""
@@ -126,10 +136,10 @@ class _RolloutWorker:
         self._actor = Actor(self._env, self._policy, Accelerator(enabled=accelerated), fields)
         self._weights, self._started = WeightReceiver(self._policy), False
 
-    def reset(self) -> tuple[int, dict[str, Any]]:
+    def reset(self) -> tuple[int, bool, dict[str, Any]]:
         self._env.reset()
         self._started = True
-        return self._env.rows, self._env.state_dict()
+        return self._env.rows, self._env.pauses, self._env.state_dict()
 
     def load(self, state: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
         self._env.load_state_dict(state)
@@ -147,18 +157,18 @@ class _RolloutWorker:
         self._weights.take(*weights)
         self._actor.act_within(rows, all_rows)
         self._actor.state[...] = state
-        fields = pack(self._actor.collect(len(noise), noise))
+        fields = pack(self._actor.record(len(noise), noise))
         return _WorkerRollout(fields, self._actor.state, self._env.state_dict())
 
     def close(self) -> None:
         self._env.close()
 
 
-def _merge(rollout: Rollout, rows: slice, piece: Rollout) -> None:
+def _merge(rollout: Rollout, place: tuple[slice, slice], piece: Rollout) -> None:
     for name, values in vars(piece).items():
         if isinstance(values, np.ndarray):
-            getattr(rollout, name)[:, rows] = values
+            getattr(rollout, name)[place] = values
     for name, values in piece.extras.items():
-        rollout.extras[name][:, rows] = values
+        rollout.extras[name][place] = values
     rollout.episodes += piece.episodes
     rollout.env_steps += piece.env_steps

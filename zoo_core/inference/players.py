@@ -66,16 +66,23 @@ class SelfPlay(Stateful):
     """The opponent in a turn-based game: now the policy as it stands, now one of its earlier snapshots."""
 
     saved = ("_snapshots", "_next_step", "_rng")
+    also_saved = ("_dropped",)
 
     def __init__(self, plan: BodyPlan) -> None:
         self.rival = PolicyPlayer.untrained(plan)
         self._rng = np.random.default_rng([plan.settings.seed, derive_seed("self-play")])
         self._snapshots: list[dict[str, Any]] = []
-        self._next_step = 0
+        self._next_step = self._dropped = 0
+
+    @property
+    def pool(self) -> dict[int, dict[str, Any]]:
+        """The weights of the snapshots, by their number since the run began."""
+        return dict(enumerate(self._snapshots, self._dropped))
 
     def choose_rival(self, latest: Policy, steps: int, total_steps: int) -> None:
         weights = latest.state_dict()
         if steps >= self._next_step:
+            self._dropped += len(self._snapshots) == SNAPSHOTS
             self._snapshots = [*self._snapshots[1 - SNAPSHOTS :], {k: v.cpu().clone() for k, v in weights.items()}]
             self._next_step = steps + -(-total_steps // SNAPSHOTS)
         if self._rng.random() >= LATEST_SHARE:

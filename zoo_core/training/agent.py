@@ -13,6 +13,7 @@ from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.inference.evaluation import MOST_COPIES, Evaluation, Evaluator, joined
 from zoo_core.inference.players import SelfPlay
+from zoo_core.inference.rating import Match, PoolGames, Ratings
 from zoo_core.malloc import keep_freed_memory
 from zoo_core.registry import references
 from zoo_core.settings.objective import Objective
@@ -49,11 +50,12 @@ class LearningAgent:
         plays_itself = any(plan.source.plays_itself for plan in bodies.values())
         self._self_play = SelfPlay(self.plan) if plays_itself else None
         sources = [self._with_rival(plan.source) for plan in bodies.values()]
-        self._shared = LeagueState(list(clocks.values()), opponents)
+        rivals = [] if self._self_play is None else [self._self_play.rival.policy]
+        self._shared = LeagueState(list(clocks.values()), [*opponents, *rivals])
         envs: EnvSource = MixedSource(sources, self._shared.clocks) if clocks else sources[0]
         self.tracked = [TrackedEnvs(envs)] if steered else []
         """For callbacks: the training environments, and then those of each evaluator."""
-        self.context = RunContext(self.plan, weights, envs, self._shared if clocks else None, *self.tracked)
+        self.context = RunContext(self.plan, weights, envs, self._shared if clocks or rivals else None, *self.tracked)
         closing.callback(self.context.close)
         self._evaluators = {}
         for env, plan in bodies.items() if settings.eval_every and settings.env is not None else ():
@@ -69,6 +71,10 @@ class LearningAgent:
                 settings.eval_max_steps or 1,
             )
             closing.callback(self._evaluators[env].close)
+        self._pool_games, self._ratings = None, Ratings()
+        if plays_itself and settings.eval_every:
+            games = PoolGames([plan for plan in bodies.values() if plan.source.plays_itself])
+            self._pool_games = closing.enter_context(games)
         self.trainer: Trainer = references.load(self.plan.algorithm.spec.trainer)(self.plan.config, self.context)
         closing.callback(self.trainer.close)
         self.last_report = Report(env_steps=0, updates=0)
@@ -95,7 +101,8 @@ class LearningAgent:
     def step(self, averages: MetricAverages) -> tuple[int, int]:
         """One step of the trainer. Gives the steps that count against the budget, and the updates."""
         if not self.clocks:
-            report = self._step_trainer(averages)
+            with self._shared.stepping():
+                report = self._step_trainer(averages)
             return spent_by(report, self.plan.algorithm.spec), int(report.updates)
         context, progress, clocks = self.context, self.progress, self.clocks.values()
         # The trainer's `progress` becomes that of its slowest environment, whatever the budgets are counted in.
@@ -108,6 +115,8 @@ class LearningAgent:
             report = self._step_trainer(averages)
         averages.add_episodes(report.episodes, "episode", "info")
         for env, clock in self.clocks.items():
+            # Workers bring them in another order, in which their sums would round otherwise.
+            clock.finished.sort(key=lambda episode: (episode.score, sorted(episode.info.items())))
             averages.add_episodes(clock.finished, "episode", "info", f"{self.name}/{env}")
             clock.finished = []
         if not (steps := sum(clock.steps for clock in clocks) - before):
@@ -128,6 +137,21 @@ class LearningAgent:
         if self._objective.reaches(value, self._best):
             self._best, self._new_best = value, policy
 
+    def play_pool(self) -> list[Match]:
+        """In self-play, the results of games against the earlier policies."""
+        if self._self_play is None or self._pool_games is None or not self._self_play.pool:
+            return []
+        return self._pool_games.play(self.trainer.policy(), self._self_play.pool, self.context.steps)
+
+    def rate(self, matches: Sequence[Match], keep: bool) -> dict[str, float]:
+        """The figures to log. Results that it is to `keep` bear on later ratings."""
+        if not (games := sum(match.games for match in matches)):
+            return {}
+        figures = {"rating": self._ratings.rate(matches), "pool_score": sum(each.points for each in matches) / games}
+        if keep:
+            self._ratings.keep(matches)
+        return {f"eval/{tag}/{self.name}".rstrip("/"): value for tag, value in figures.items()}
+
     def forget_best(self) -> None:
         self._best = None
 
@@ -143,7 +167,9 @@ class LearningAgent:
     def state_dict(self) -> dict[str, Any]:
         state = {"trainer": self.trainer.state_dict(), "steps": self.context.steps, "best_return": self._best}
         state |= {} if self.plan.dataset is None else {"dataset": self.plan.dataset.checksum}
-        return state | ({} if self._self_play is None else {"self_play": self._self_play.state_dict()})
+        if self._self_play is not None:
+            state |= {"self_play": self._self_play.state_dict(), "ratings": self._ratings.state_dict()}
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self.plan.dataset is not None and self.plan.dataset.checksum != state["dataset"]:
@@ -156,6 +182,7 @@ class LearningAgent:
         self._shared.waiting.clear()
         if self._self_play is not None:
             self._self_play.load_state_dict(state["self_play"])
+            self._ratings.load_state_dict(state.get("ratings", {"results": []}))
 
     def _step_trainer(self, averages: MetricAverages) -> Report:
         context = self.context

@@ -19,12 +19,14 @@ from zoo_core.api import (
     Published,
     VectorEnv,
     Workers,
+    WorldInfo,
     require_memory,
 )
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.batched.mixed import MixedEnv, MixedSource
 from zoo_core.envs.batched.parallel import ParallelVectorEnv
 from zoo_core.envs.source import Source
+from zoo_core.envs.worlds.info import world_info
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.executors.inline import InlineExecutor
 from zoo_core.executors.process import ProcessExecutor
@@ -70,6 +72,10 @@ class RunContext:
     @property
     def progress(self) -> float:
         return min(1.0, self.steps / self.total_steps)
+
+    @functools.cached_property
+    def world(self) -> WorldInfo | None:
+        return world_info(self._envs.sources if isinstance(self._envs, MixedSource) else [self._plan.source])
 
     def rng(self, name: str) -> np.random.Generator:
         return np.random.default_rng([self.seed, derive_seed(name)])
@@ -136,7 +142,7 @@ class RunContext:
         self, policy: Policy, copies: int, rng: np.random.Generator, config: AsyncConfig
     ) -> AsyncCollector:
         executor, source = self._executor, self._plan.source
-        in_turns = self._league is not None or source.plays_itself  # clocks and opponents change between steps
+        in_turns = self._league is not None  # clocks and opponents change between steps
         if isinstance(executor, ProcessExecutor | RayExecutor) and not in_turns:
             kind = OrderedCollector if config.deterministic else FirstComeCollector
             return kind(self._envs, copies, policy, self.accel, rng, config, executor, self.workers, source.seed)
@@ -153,8 +159,9 @@ class RunContext:
             return LocalCollector(envs.open(range(copies)), policy, self.accel, rng)
         sources = envs.sources if isinstance(envs, MixedSource) else [self._plan.source]
         if executor.remote or any(isinstance(source, WorldSource) for source in sources):
-            synced = self._synced_executor()
-            return RemoteCollector(envs, copies, policy, self.accel, rng, synced, workers, sources[0].seed)
+            synced, league = self._synced_executor(), self._league
+            stretch = contextlib.nullcontext if league is None else functools.partial(league.stretch, copies)
+            return RemoteCollector(envs, copies, policy, self.accel, rng, synced, workers, sources[0].seed, stretch)
         with contextlib.ExitStack() as on_failure:
             parts = [on_failure.enter_context(contextlib.closing(self._in_lockstep(each, copies))) for each in sources]
             on_failure.pop_all()

@@ -9,6 +9,7 @@ from zoo_core.api import Policy
 from zoo_core.envs.batched.mixed import Clock
 from zoo_core.inference.evaluation import Evaluation, joined
 from zoo_core.inference.players import PolicyPlayer, among_opponents, opponents_of
+from zoo_core.inference.rating import Match
 from zoo_core.settings.plan import RunPlan
 from zoo_core.settings.run import RunSettings
 from zoo_core.storage.files import atomic_write
@@ -68,6 +69,13 @@ class League:
 
     def evaluate(self) -> Evaluation:
         return joined({name: agent.evaluate() for name, agent in self.agents.items()})
+
+    def play_pools(self) -> dict[str, list[Match]]:
+        return {name: agent.play_pool() for name, agent in self.agents.items()}
+
+    def rate(self, matches: Mapping[str, list[Match]], keep: bool) -> dict[str, float]:
+        figures = [self.agents[name].rate(own, keep) for name, own in matches.items()]
+        return {tag: value for own in figures for tag, value in own.items()}
 
     def save_best(self, folder: RunFolder, steps: int) -> None:
         for agent in self.agents.values():

@@ -238,6 +238,7 @@ class Run(contextlib.ExitStack):
             return self._evaluate_held_out(periodic)
         progress, random_state = self.progress, global_state()
         try:
+            matches = self._watchdog.run(self.league.play_pools, may_abandon=True)
             evaluation = self._watchdog.run(self.league.evaluate, may_abandon=True)
         except Abandoned:
             set_global_state(random_state)
@@ -266,6 +267,7 @@ class Run(contextlib.ExitStack):
         progress.tally.not_finite |= averages.not_finite
         means = {tag: mean for tag, mean in means.items() if math.isfinite(mean)}
         figures = averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
+        figures |= self.league.rate(matches, keep=periodic)
         return figures | (self.callbacks.after_evaluation(evaluation, figures) if self.callbacks and periodic else {})
 
     def _evaluate_held_out(self, periodic: bool) -> dict[str, float]:

@@ -33,6 +33,19 @@ class LeagueState:
         finally:
             self._stepping = False
 
+    @contextlib.contextmanager
+    def stretch(self, copies: int, steps: int) -> Iterator[int]:
+        """How many of `steps` the copies can take with no budget spent before the last, as one process would see it.
+
+        The clocks stand still meanwhile, so that a lost worker's replacement starts from the counts that it did.
+        """
+        stepping, self._stepping = self._stepping, False
+        try:
+            yield min([steps, *(clock.steps_to_spend(copies) for clock in self.clocks if not clock.spent)])
+        finally:
+            self._stepping = stepping
+        self.count()
+
     def count(self, *received: Counts) -> None:
         self.waiting += received
         while self._stepping and self.waiting:

@@ -1,6 +1,7 @@
 """Several environments as one, for an agent that learns in all of them. Each steps by its own clock."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -52,6 +53,11 @@ class Clock(Stateful):
     @property
     def spent(self) -> bool:
         return self.share >= 1
+
+    def steps_to_spend(self, copies: int) -> int:
+        """The fewest steps of so many copies that could spend it, as each ends at most one episode in a step."""
+        pairs = ((self.steps, self.step_budget), (self.episodes, self.episode_budget))
+        return min(math.ceil((budget - used) / copies) for used, budget in pairs if budget)
 
 
 @dataclass(frozen=True)
@@ -133,7 +139,7 @@ class MixedEnv(VectorEnv):
                     getattr(self, name)[rows] = values
         self._tick += 1
         self._show()
-        return episodes
+        return sorted(episodes, key=lambda episode: episode.row)
 
     def state_dict(self) -> dict[str, Any]:
         return {"tick": self._tick, "envs": [env.state_dict() for env, _, _ in self._parts]}

@@ -1,12 +1,12 @@
 """What the batches that a library steps in C++ have in common."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from zoo_core.api import Episode, Extra, Spaces, VectorEnv
-from zoo_core.api.layouts import extra_arrays
+from zoo_core.api.layouts import Identity, extra_arrays
 from zoo_core.envs.batched.rows import step_arrays
 
 
@@ -25,7 +25,7 @@ class NativeVectorEnv(VectorEnv):
         self._episodes = np.full(self.rows, -1, np.int64)
 
     def record_extras(self, fields: Mapping[str, Extra]) -> None:
-        if refused := {name: field for name, field in fields.items() if field.source in ("info", "env")}:
+        if refused := {name: field for name, field in fields.items() if field.source not in get_args(Identity)}:
             super().record_extras(refused)
         known = {"copy": np.array(self._indices), "episode": self._episodes}
         self.extras = {

@@ -9,7 +9,7 @@ from greenlet import getcurrent, greenlet
 
 from zoo_core.api import InputError, Preprocessor, Stateful
 from zoo_core.envs.batched.copies import save_layers
-from zoo_core.envs.worlds.pettingzoo import StepResult
+from zoo_core.envs.worlds.pettingzoo import StepResult, World
 from zoo_core.envs.wrappers import MaskToInfo, ScoreKeeper, layers, prepare
 
 
@@ -18,9 +18,17 @@ class AgentEnv(Stateful, gymnasium.Env):
 
     result: StepResult | None = None
     suspend: Callable[[Any], Any] | None = None
+    place_in_team: tuple[int, int] | None = None
+    """Its position among the `possible_agents` that its policy plays, and their number."""
 
     def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
+
+    @classmethod
+    def of(cls, world: World, name: Hashable, patterns: Sequence[str]) -> "AgentEnv":
+        env, team = cls(*world.spaces_of(name)), world.team(tuple(patterns))
+        env.place_in_team = (team[name], len(team)) if name in team else None
+        return env
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)

@@ -11,9 +11,9 @@ from zoo_core.api.seeding import derive_seed
 from zoo_core.envs.access import BEFORE_RESET, EnvHandle
 from zoo_core.envs.batched.copies import load_layers
 from zoo_core.envs.worlds.bodies import AgentEnv, Body
-from zoo_core.envs.worlds.pettingzoo import StepResult, World
+from zoo_core.envs.worlds.pettingzoo import StepResult, World, matches
 from zoo_core.envs.worlds.random_agents import RandomAgent, set_action
-from zoo_core.envs.worlds.sides import Side, matches
+from zoo_core.envs.worlds.sides import Side
 
 MAX_LOGGED_NUMBERS = 1_000_000
 
@@ -34,6 +34,8 @@ class WorldCopy:
         self.handle = EnvHandle([self.world.game, self.world.game.unwrapped])
         self._steps = 0
         self._log: list[float] | None = None
+        self._returns: dict[Hashable, float] = {}
+        self._seen: dict[str, np.ndarray] = {}
         self.living: dict[Hashable, tuple[Any, Side | None]] = {}
         self.waiting: list[tuple[Any, Side | None]] = []
         """Those that are to act next. When it is empty, the episode is over."""
@@ -58,14 +60,17 @@ class WorldCopy:
         self._steps, self._log = 0, None if self.world.snapshots else []
         self.handle.begin_episode()
         results: Any = self.env.reset(seed=seed, options=None if options is None else dict(options))
-        self._seat = None
+        self._seat, self._returns = None, {}
         if self.world.turn_based:
             seats = [name for name in self.world.game.agents if matches(name, self.sides[0].role.patterns)]
             self._seat = seats[self._rng.integers(len(seats))] if seats else None
         self._deliver(results)
 
     def advance(self) -> None:
-        """Take one step of the world, once the sides have given their bodies actions."""
+        """Take one step of the world, once the first side has given its bodies actions."""
+        for other in self.sides[1:]:
+            if bodies := [body for body, side in self.waiting if side is other]:
+                other.play(self.position, bodies, self._rng)
         for agent, side in self.waiting:
             if side is None:
                 agent.choose(self._rng)
@@ -77,11 +82,24 @@ class WorldCopy:
                 side.release(body, False, {})
         self.living, self.waiting = {}, []
 
+    def points(self) -> float | None:
+        """In a turn-based game that it began, the share of the first side's other seats that its own leads.
+
+        A tie counts half. None if there was nobody to compare with.
+        """
+        patterns, returns = self.sides[0].role.patterns, self._returns
+        others = [total for name, total in returns.items() if name != self._seat and matches(name, patterns)]
+        if self._seat not in returns or not others:
+            return None
+        return float(np.mean(np.sign(returns[self._seat] - np.array(others))) + 1) / 2
+
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"episode": self.episode, "rng": self._rng.bit_generator.state, "shown": self._shown()}
         state |= self.handle.state_dict()
         if (recorder := self.sides[0].recorder) is not None:
             state |= recorder.state_dict(self.sides[0].rows_of(self.position))
+        if any(side.state.size for side in self.sides[1:]):
+            state["memories"] = [side.state[side.rows_of(self.position)].copy() for side in self.sides[1:]]
         if not self.world.snapshots:
             return state | {"actions": None if self._log is None else np.array(self._log)}
         living = [
@@ -107,6 +125,8 @@ class WorldCopy:
             return False
         if (recorder := self.sides[0].recorder) is not None:
             recorder.load_state_dict(self.sides[0].rows_of(self.position), state)
+        for side, memory in zip(self.sides[1:], state.get("memories", ()), strict="memories" in state):
+            side.state[side.rows_of(self.position)] = memory
         self._rng.bit_generator.state = state["rng"]
         return all(map(np.array_equal, self._shown(), state["shown"]))
 
@@ -123,8 +143,11 @@ class WorldCopy:
 
     def _deliver(self, results: Mapping[Hashable, StepResult]) -> None:
         self.waiting, newborn, cut_off = [], [], False
+        self._results, self._seen = results, {}
         for name, result in results.items():
             over = result[2] or result[3]
+            if self.world.turn_based:
+                self._returns[name] = self._returns.get(name, 0.0) + float(result[1])
             if (entry := self.living.get(name)) is None:
                 newborn += [] if over else [name]
                 continue
@@ -137,6 +160,9 @@ class WorldCopy:
                 side.record(agent, observation, reward, over, info)
                 if side.recorder is not None:
                     side.recorder.step(agent.row, info, self.handle, over)
+                    side.recorder.show_world(agent.row, None if result[2] else self._view, before_step=False)
+                    if not over:
+                        side.recorder.show_world(agent.row, self._view, before_step=True)
                 if over:
                     side.release(agent, bool(terminated), info)
             elif not over:
@@ -165,21 +191,28 @@ class WorldCopy:
                 listed = self.world.possible_ids
                 number = listed.index(name) if name in listed else len(listed) + self._births - 1
                 side.recorder.begin(agent.row, info, self.handle, copy=self.index, episode=self.episode, agent=number)
+                side.recorder.show_world(agent.row, self._view, before_step=True)
         self.waiting.append(self.living[name])
+
+    def _view(self, source: str) -> np.ndarray:
+        """Read once a step, however many agents are shown it."""
+        if source not in self._seen:
+            self._seen[source] = self.sides[0].views[source].read(self.world, self._results)
+        return self._seen[source]
 
     def _new_agent(self, name: Hashable, side: Side | None) -> Any:
         agent: Any
         if side is None:
             agent = RandomAgent(self.world, name)
         else:
-            agent = Body(name, AgentEnv(*self.world.spaces_of(name)), side.role.chain, self._training)
+            agent = Body(name, AgentEnv.of(self.world, name, side.role.patterns), side.role.chain, self._training)
         self.living[name] = (agent, side)
         return agent
 
     def _shown(self) -> list[np.ndarray]:
-        return [array[rows].copy() for array, rows in self._views()]
+        return [array[rows].copy() for array, rows in self._arrays_shown()]
 
-    def _views(self) -> list[tuple[np.ndarray, slice]]:
+    def _arrays_shown(self) -> list[tuple[np.ndarray, slice]]:
         arrays = [(array, side) for side in self.sides for array in (side.observations, side.masks)]
         return [(array, side.rows_of(self.position)) for array, side in arrays if array is not None]
 
@@ -220,5 +253,5 @@ class WorldCopy:
                 agent.start_step(snapshot=True)
             side.seat(agent)
         self.waiting = [self.living[name] for name in state["waiting"]]
-        for (array, rows), values in zip(self._views(), state["shown"], strict=True):
+        for (array, rows), values in zip(self._arrays_shown(), state["shown"], strict=True):
             array[rows] = values

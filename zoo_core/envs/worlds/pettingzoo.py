@@ -1,6 +1,7 @@
 """PettingZoo's parallel and turn-based interfaces behind one of our own."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import gymnasium
@@ -14,6 +15,11 @@ from zoo_core.envs.worlds.bookkeeping import TurnLedger, check_parallel
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 """What a step gave one agent: its observation, reward, terminated, truncated and info."""
 _UNCHECKED = ResultCheck(gymnasium.spaces.Dict())
+
+
+def matches(name: Hashable, patterns: Sequence[str]) -> bool:
+    """With no patterns, every id does."""
+    return not patterns or any(str(name) == pattern or fnmatchcase(str(name), pattern) for pattern in patterns)
 
 
 class World(gymnasium.Env):
@@ -31,6 +37,7 @@ class World(gymnasium.Env):
         self.possible_ids = list(getattr(game, "possible_agents", ()))
         self._ledger, self._steps = TurnLedger(), 0
         self._checks: dict[Hashable, ResultCheck] = {}
+        self._teams: dict[tuple[str, ...], dict[Hashable, int]] = {}
 
     @property
     def render_mode(self) -> str | None:
@@ -42,6 +49,13 @@ class World(gymnasium.Env):
 
     def spaces_of(self, name: Hashable) -> tuple[gymnasium.Space, gymnasium.Space]:
         return self.game.observation_space(name), self.game.action_space(name)
+
+    def team(self, patterns: tuple[str, ...]) -> dict[Hashable, int]:
+        """The `possible_agents` that match, numbered."""
+        if patterns not in self._teams:
+            names = [name for name in self.possible_ids if matches(name, patterns)]
+            self._teams[patterns] = {name: number for number, name in enumerate(names)}
+        return self._teams[patterns]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         first = self.game.reset(seed=seed) if options is None else self.game.reset(seed=seed, options=options)

@@ -1,8 +1,7 @@
 """The bodies that one policy moves, in all copies of a world."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from math import isfinite
 from typing import Any, Protocol
 
@@ -14,6 +13,7 @@ from zoo_core.envs.batched.rows import EncodedRows, info_values
 from zoo_core.envs.extras import ExtraRecorder
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.worlds.bodies import Body
+from zoo_core.envs.worlds.views import JointView, StateView
 
 
 class Player(Protocol):
@@ -25,11 +25,6 @@ class Player(Protocol):
         self, observations: np.ndarray, masks: np.ndarray | None, state: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The actions and the next state. With `rng`, it explores."""
-
-
-def matches(name: Hashable, patterns: Sequence[str]) -> bool:
-    """With no patterns, every id does."""
-    return not patterns or any(str(name) == pattern or fnmatchcase(str(name), pattern) for pattern in patterns)
 
 
 @dataclass(frozen=True)
@@ -47,12 +42,14 @@ class Role:
 class Side(EncodedRows):
     """A copy has `places` consecutive rows, and a newborn takes the first that is free."""
 
-    def __init__(self, role: Role, copies: int, info_keys: Sequence[str] = ()) -> None:
+    def __init__(self, role: Role, copies: int, info_keys: Sequence[str] = (), explores: bool = False) -> None:
         super().__init__(role.observations, role.actions, copies * role.places)
-        self.role, self._info_keys = role, info_keys
+        self.role, self._info_keys, self._explores = role, info_keys, explores
         self.state = np.zeros((self.rows, role.player.state_size if role.player else 0), np.float32)
         self.finished: list[Episode] = []
         self.recorder: ExtraRecorder | None = None
+        self.views: dict[str, StateView | JointView] = {}
+        """For the extra fields that show the whole world, by source."""
         self._bodies: dict[int, Body] = {}
 
     def rows_of(self, copy: int) -> slice:
@@ -80,19 +77,22 @@ class Side(EncodedRows):
     def seat(self, body: Body) -> None:
         self._bodies[body.row], self.active[body.row] = body, True
 
-    def give(self, actions: np.ndarray, bodies: Sequence[Body] | None = None) -> None:
+    def give(self, actions: np.ndarray, bodies: Sequence[Body] | None = None, first_row: int = 0) -> None:
         """Hand each body its row of `actions`; by default every living one."""
         decoded, encoded = self._action_codec.decode(actions), actions.tolist()
         for body in self._bodies.values() if bodies is None else bodies:
-            body.action, body.encoded_action = decoded[body.row], encoded[body.row]
+            body.action, body.encoded_action = decoded[body.row - first_row], encoded[body.row - first_row]
 
-    def play(self, bodies: Sequence[Body], rng: np.random.Generator | None) -> None:
+    def play(self, copy: int, bodies: Sequence[Body], rng: np.random.Generator) -> None:
+        """One copy at a time, since rounding may depend on the batch, and so would on the number of workers."""
         assert self.role.player is not None
-        actions, state = self.role.player.act(self.observations, self.masks, self.state, rng)
-        self.give(actions, bodies)
-        if state.size:
-            rows = [body.row for body in bodies]
-            self.state[rows] = state[rows]
+        rows = self.rows_of(copy)
+        masks = None if self.masks is None else self.masks[rows].copy()
+        inputs = self.observations[rows].copy(), masks, self.state[rows].copy()
+        actions, state = self.role.player.act(*inputs, rng if self._explores else None)
+        self.give(actions, bodies, rows.start)
+        for body in bodies if state.size else ():
+            self.state[body.row] = state[body.row - rows.start]
 
     def record(self, body: Body, observation: Any, reward: float, final: bool, info: Mapping[str, Any]) -> None:
         row = body.row

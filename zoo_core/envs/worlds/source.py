@@ -21,9 +21,9 @@ from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.source import Source, codecs_of
 from zoo_core.envs.worlds.bodies import AgentEnv, Body
 from zoo_core.envs.worlds.copies import WorldCopy
-from zoo_core.envs.worlds.pettingzoo import StepResult, World
+from zoo_core.envs.worlds.pettingzoo import StepResult, World, matches
 from zoo_core.envs.worlds.random_agents import RandomAgent
-from zoo_core.envs.worlds.sides import Player, Role, Side, matches
+from zoo_core.envs.worlds.sides import Player, Role, Side
 from zoo_core.envs.worlds.vector import WorldsEnv
 
 _MOST_STEPS_TO_A_TURN = 1_000
@@ -36,9 +36,13 @@ class WorldSource(Source):
     """Those of the role that are known before an episode is played."""
     most_alive: int
     turn_based: bool
+    listed: int
+    """The length of `possible_agents`."""
+    unlisted: tuple[Hashable, ...]
+    """Without that list, a known id for each agent that can be alive at once, whoever plays it."""
     others: tuple[Role, ...] = ()
     rival: Player | None = None
-    """In a turn-based game, who plays the role's other ids. With none, they play at random."""
+    """In a turn-based game, who plays the role's other ids, always exploring. With none, they play at random."""
 
     @classmethod
     def examine(cls, factory: EnvFactory, request: EnvRequest, seed: int, raw: gymnasium.Env) -> "WorldSource":
@@ -49,8 +53,9 @@ class WorldSource(Source):
         seconds = time.perf_counter() - start
         ids = _own_ids(world, request)
         most_alive = request.max_agents or _most_alive(world, request.ids)
+        unlisted = [ids[0]] * max(most_alive, _most_alive(world, ())) if not world.possible_ids else []
         name, first = _first_turn(world, request, results, np.random.default_rng(seed))
-        body = Body(name, AgentEnv(*world.spaces_of(name)), request.preprocessors or (), request.training)
+        body = Body(name, AgentEnv.of(world, name, request.ids), request.preprocessors or (), request.training)
         play = functools.partial(_random_play, world, request)
         observations, actions, sample = codecs_of(body.env, body.begin(first, seed)[1], request.read_as, play)
         return cls(
@@ -59,6 +64,8 @@ class WorldSource(Source):
             ids=tuple(ids),
             most_alive=most_alive,
             turn_based=world.turn_based,
+            listed=len(world.possible_ids),
+            unlisted=tuple(unlisted),
         )
 
     @property
@@ -76,10 +83,7 @@ class WorldSource(Source):
         source = dataclasses.replace(source, rival=None)
         if not args:
             return source
-        with separate_globals(0), contextlib.closing(self.factory.make(self.request.env, source.request.args)) as raw:
-            world = raw.unwrapped  # other arguments may bring more agents
-            assert isinstance(world, World)
-            world.reset(seed=0)
+        with source.fresh_world() as world:  # other arguments may bring more agents
             others = [
                 dataclasses.replace(role, places=max(role.places, _most_alive(world, role.patterns)))
                 for role in self.others
@@ -87,25 +91,33 @@ class WorldSource(Source):
             most_alive = max(self.most_alive, _most_alive(world, self.request.ids))
         return dataclasses.replace(source, others=tuple(others), most_alive=most_alive)
 
+    @contextlib.contextmanager
+    def fresh_world(self) -> Iterator[World]:
+        """One to look at, which has been reset."""
+        with separate_globals(0), contextlib.closing(self.make()) as raw:
+            raw.unwrapped.reset(seed=0)
+            yield raw.unwrapped
+
     def open(
         self, indices: Sequence[int], *, native: bool = True, arrays: Mapping[str, np.ndarray] | None = None
     ) -> VectorEnv:
         request = self.request
-        roles = [*self.others, *([self.role(self.rival)] if self.rival and self.plays_itself else ())]
+        roles = [(role, request.training) for role in self.others]
+        roles += [(self.role(self.rival), True)] if self.rival and self.plays_itself else []
         with contextlib.ExitStack() as on_failure:
             worlds = self._make_several(len(indices), not native, on_failure)
             if len({id(world.unwrapped.game.unwrapped) for world in worlds}) < len(worlds):
                 raise InputError(SHARED_INSTANCE)
             sides = [
                 Side(self.role(None), len(worlds), request.info_keys),
-                *(Side(role, len(worlds)) for role in roles),
+                *(Side(role, len(worlds), explores=explores) for role, explores in roles),
             ]
             copies = [
                 WorldCopy(raw, sides, position, indices[position], self.seed, request.training)
                 for position, raw in enumerate(worlds)
             ]
             on_failure.pop_all()
-        return WorldsEnv(copies, np.random.default_rng([self.seed, *indices]) if request.training else None)
+        return WorldsEnv(copies, self.unlisted)
 
 
 def first_seat(world: World, patterns: Sequence[str]) -> AgentEnv:
@@ -169,7 +181,7 @@ def _random_play(world: World, request: EnvRequest, _: ActionCodec) -> Iterator[
     for _step in range(_MOST_STEPS_TO_A_TURN):
         for name, item in results.items():
             if matches(name, request.ids):
-                body = Body(name, AgentEnv(*world.spaces_of(name)), request.preprocessors or (), request.training)
+                body = Body(name, AgentEnv.of(world, name, request.ids), request.preprocessors or (), request.training)
                 yield body.begin(item, 0)[0]
         results = _random_step(world, results, rng)
 

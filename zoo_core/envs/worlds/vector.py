@@ -1,16 +1,19 @@
 """Copies of a world as a `VectorEnv`: one side's bodies are its rows, and all other agents are part of it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, get_args
 
 import numpy as np
 
-from zoo_core.api import EnvCall, Episode, Extra, RunError, VectorEnv
+from zoo_core.api import EnvCall, Episode, Extra, InputError, RunError, VectorEnv
+from zoo_core.api.layouts import WorldView
 from zoo_core.envs.access import dispatch_to
 from zoo_core.envs.batched.copies import warn_of_lost
 from zoo_core.envs.batched.rows import step_arrays
 from zoo_core.envs.extras import ExtraRecorder
 from zoo_core.envs.worlds.copies import MAX_LOGGED_NUMBERS, WorldCopy
+from zoo_core.envs.worlds.views import JointView, StateView
 
 MOST_STEPS_WITHOUT_A_TURN = 100_000
 
@@ -20,9 +23,8 @@ class WorldsEnv(VectorEnv):
 
     fixed_arrays = True
 
-    def __init__(self, copies: Sequence[WorldCopy], rng: np.random.Generator | None) -> None:
-        """The other sides explore with `rng`, and without one act as well as they can."""
-        self._copies, self._rng = list(copies), rng
+    def __init__(self, copies: Sequence[WorldCopy], unlisted: Sequence[Hashable]) -> None:
+        self._copies, self._unlisted = list(copies), unlisted
         self._own, *self._others = copies[0].sides
         self.spaces, self.copies, self.rows = self._own.spaces, len(copies), self._own.rows
         self.masks = self.successor_masks = None
@@ -34,7 +36,16 @@ class WorldsEnv(VectorEnv):
         self._auto_reset = True
 
     def record_extras(self, fields: Mapping[str, Extra]) -> None:
-        self._own.recorder = ExtraRecorder(fields, self.rows)
+        own = self._own
+        for name, field in fields.items():
+            if field.source in get_args(WorldView):
+                view = own.views[field.source] = self._new_view(field.source, math.prod(field.shape))
+                if (field.shape, field.dtype) != (view.layout.shape, view.layout.dtype):
+                    raise InputError(
+                        f"The extra field {name!r} is {field.dtype} of shape {field.shape}, but this world's is "
+                        f"{view.layout.dtype} of shape {view.layout.shape}. Take them from `context.world`."
+                    )
+        own.recorder = ExtraRecorder(fields, self.rows, own.views)
         self.extras = self._own.recorder.arrays
 
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
@@ -49,8 +60,6 @@ class WorldsEnv(VectorEnv):
 
     def play(self, seeds: Sequence[int], options: Sequence[Mapping[str, Any] | None] | None = None) -> None:
         self._start(len(seeds), auto_reset=False)
-        if self._rng is not None:
-            self._rng = np.random.default_rng([*seeds, 2])
         for number, copy in enumerate(self.running):
             copy.begin(int(seeds[number]), options[number] if options else None)
         self._settle(self.running)
@@ -67,25 +76,25 @@ class WorldsEnv(VectorEnv):
         own, self.ended = self._own, 0
         own.begin_step()
         own.give(actions)
-        self._advance(self.running)
+        for copy in self.running:
+            copy.advance()
         self._settle(self.running)
         own.check_finite()
         return sorted(own.finished, key=lambda episode: episode.row)
 
+    def points(self) -> list[float | None]:
+        """After `play`, how each copy's turn-based game has gone for the first side."""
+        return [copy.points() for copy in self._copies]
+
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"copies": [copy.state_dict() for copy in self._copies]}
-        if self._others:
-            state["memories"] = [side.state for side in self._others]
-            state["rng"] = self._rng and self._rng.bit_generator.state
-        return state
+        return {"copies": [copy.state_dict() for copy in self._copies]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._start(self.copies, auto_reset=True)
         lost = [copy for copy, saved in zip(self._copies, state["copies"], strict=True) if not copy.restore(saved)]
-        for side, memory in zip(self._others, state.get("memories", ()), strict=True):
-            side.state[...] = memory
-        if self._others and self._rng is not None:
-            self._rng.bit_generator.state = state["rng"]
+        if "memories" in state:  # format 1 kept those of all copies together
+            for side, memory in zip(self._others, state["memories"], strict=True):
+                side.state[...] = memory
         for copy in lost:
             copy.next_episode()
         self._settle(lost)
@@ -100,27 +109,27 @@ class WorldsEnv(VectorEnv):
         while self._copies:
             self._copies.pop().env.close()
 
+    def _new_view(self, source: str, size: int) -> StateView | JointView:
+        world = self._copies[0].world
+        return StateView(world, size) if source == "state" else JointView(world, self._unlisted)
+
     def _start(self, count: int, auto_reset: bool) -> None:
         for copy in self._copies:
             copy.cut_off()
         self._own.begin_step()
         self.running, self._auto_reset = self._copies[:count], auto_reset
 
-    def _advance(self, copies: Sequence[WorldCopy]) -> None:
-        for side in self._others:
-            if bodies := [body for copy in copies for body, its_side in copy.waiting if its_side is side]:
-                side.play(bodies, self._rng)
-        for copy in copies:
-            copy.advance()
-
     def _settle(self, copies: Sequence[WorldCopy]) -> None:
+        ended: set[WorldCopy] = set()
         for _ in range(MOST_STEPS_WITHOUT_A_TURN):
             copies = [copy for copy in copies if not copy.needs_action]
             if not copies:
                 return
             over, going_on = [copy for copy in copies if not copy.waiting], [copy for copy in copies if copy.waiting]
-            self.ended += len(over)
-            self._advance(going_on)
+            ended.update(over)
+            self.ended = len(ended)
+            for copy in going_on:
+                copy.advance()
             if self._auto_reset:
                 for copy in over:
                     copy.next_episode()

@@ -67,6 +67,13 @@ class Actor:
 
     def collect(self, steps: int, noise: np.ndarray | None) -> Rollout:
         """The next steps, one for each slice of `noise`. The next call reuses the arrays."""
+        rollout = self.record(steps, noise)
+        if self.env.pauses and not rollout.active.all():
+            close_gaps(rollout)
+        return rollout
+
+    def record(self, steps: int, noise: np.ndarray | None) -> Rollout:
+        """As `collect`, but the steps of a row that pauses stay where they were in time."""
         env, rollout = self.env, self._begin(steps, noise)
         if self._modal and any(layer.training for layer in self._modal):
             with evaluation_mode(self._policy):
@@ -76,8 +83,6 @@ class Actor:
         rollout.env_steps = steps * env.copies
         for name in self._fields:
             rollout.extras[name][~rollout.active] = 0
-        if env.pauses and not rollout.active.all():
-            close_gaps(rollout)
         return rollout
 
     def play(self, steps: int, noise: np.ndarray | None, most: int) -> tuple[Rollout, int]:

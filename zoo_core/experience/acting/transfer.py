@@ -76,12 +76,30 @@ def join_env_states(states: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Those of the workers' shares, in the form that one process saves wherever that is possible."""
     if all(state.keys() == {"copies"} for state in states):
         return {"copies": [each for state in states for each in state["copies"]]}
+    if all(state.keys() == {"tick", "envs"} for state in states):
+        envs = [join_env_states(own) for own in zip(*(state["envs"] for state in states), strict=True)]
+        if all("copies" in each for each in envs):
+            # A share that has seen a budget spent may have skipped idle ticks, as the others will.
+            return {"tick": min(state["tick"] for state in states), "envs": envs}
     return {"shares": list(states)}
 
 
 def split_env_state(state: Mapping[str, Any], copies: Sequence[slice]) -> list[Any]:
+    if "memories" in state:  # of the opponents in all copies together, as format 1 kept them
+
+        def part(memory: np.ndarray, share: slice) -> np.ndarray:
+            places = len(memory) // len(state["copies"])
+            return memory[share.start * places : share.stop * places]
+
+        return [
+            {"copies": state["copies"][share], "memories": [part(each, share) for each in state["memories"]]}
+            for share in copies
+        ]
     if "copies" in state:
         return [{"copies": state["copies"][share]} for share in copies]
+    if "envs" in state:
+        envs = zip(*(split_env_state(each, copies) for each in state["envs"]), strict=True)
+        return [{"tick": state["tick"], "envs": list(own)} for own in envs]
     if len(shares := state.get("shares", [state])) != len(copies):
         raise InputError(f"These environments were saved in {len(shares)} batches. Resume with as many workers.")
     return list(shares)

@@ -62,7 +62,18 @@ def _examine(settings: RunSettings, examiner: Examiner, several: bool, fresh: bo
         chain.insert(found.source.masks_after, "action-masks")
         reason = "" if settings.preprocess is None else "as asked, and "
         found = again([item for item in chain if item != "none"], f"{reason}it has an action_masks() method")
+    if missing := _missing_preprocessors(settings, found):
+        chain = [link.item for link in found.chain if link.name != "none"]
+        found = again([*chain, *missing], f"the algorithm's settings need {' and '.join(missing)}")
     return found
+
+
+def _missing_preprocessors(settings: RunSettings, found: Examined) -> list[str]:
+    algorithm = Algorithm.find(settings.algorithm)
+    if misfit(algorithm.spec, found.source.spaces, images=False):  # which is said later
+        return []
+    config = algorithm.config_class.parse(_with_preset(settings, found).config, algorithm.spec.name)
+    return [name for name in config.required_preprocessors() if all(link.name != name for link in found.chain)]
 
 
 def _read_alike(bodies: Mapping[str, RunSettings], examined: Mapping[str, Examined]) -> dict[str, Examined]:
@@ -122,7 +133,10 @@ def _plan_body(settings: RunSettings, examined: Examined) -> BodyPlan:
         why = "this run began without it" if algorithm.spec.supports.masks else f"{algorithm.spec.name} takes no masks"
         notes.append(f"The environment's action_masks() method is ignored, since {why}.")
     if source.plays_itself:
-        notes.append("A turn-based game: the policy plays earlier snapshots of itself, and is evaluated against chance")
+        notes.append(
+            "A turn-based game: the policy plays earlier snapshots of itself, is rated against them, and is evaluated "
+            "against chance"
+        )
     if source.unsaved_wrappers:
         notes.append(
             f"The environment has state_dict() but its wrappers {', '.join(source.unsaved_wrappers)} do not, so a "

@@ -24,7 +24,8 @@ def with_saved_network(settings: RunSettings) -> RunSettings:
     network = {key: value for key, value in saved.items() if key in inherited}
     check_saved({"config": network}, file.path, file.trusted)
     if (afresh := settings.init_except) is None:
-        weights = {key: name for base in config.__mro__ for key, name in vars(base).get("initial_weights", {}).items()}
+        bases = reversed(config.__mro__)  # so that a subclass may name another weight
+        weights = {key: name for base in bases for key, name in vars(base).get("initial_weights", {}).items()}
         afresh = tuple(name for key, name in weights.items() if key in settings.config)
     location = str(Path(location).expanduser().resolve())
     return settings.replace(config=network | settings.config, init_from=location, init_except=afresh)

@@ -60,8 +60,6 @@ def _threads(body: BodyPlan) -> int:
 
 
 def _what_forbids_workers(body: BodyPlan) -> str | None:
-    if body.source.plays_itself:
-        return "Self-play"
     if body.source.fixed_copies:
         return "An environment that cannot be copied" if body.source.fixed_copies == 1 else "A batch of one's own"
     return None if body.algorithm.spec.supports.workers else body.algorithm.spec.name
@@ -70,7 +68,7 @@ def _what_forbids_workers(body: BodyPlan) -> str | None:
 def _workers(settings: RunSettings, bodies: list[BodyPlan]) -> dict[str, Any]:
     executor, workers = settings.executor or ("ray" if settings.address else None), settings.workers
     kind = executor_class(executor or "process")
-    # Workers can change a league's result, so it gets none unasked.
+    # Each agent of a league starts its own workers, which the estimate does not allow for, so it gets none unasked.
     if workers is None and kind is not InlineExecutor and (executor or not settings.roster):
         cores = _cores(settings, kind)
         if not kind.remote and not settings.roster and _can_act_ahead(bodies[0]):
