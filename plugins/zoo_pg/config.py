@@ -50,7 +50,7 @@ class PGConfig(PPOConfig):
 
 
 class MAPPOConfig(PPOConfig):
-    network_fields = ("share_actor",)
+    network_fields = ("share_actor",)  # type: ignore[assignment]
     initial_weights: ClassVar[Mapping[str, str]] = {"initial_log_std": "actors.*.head.log_std"}
 
     share_actor: bool = Field(True, description="One actor for all the agents, or one of its own for each.")

@@ -46,7 +46,7 @@ class WorldsEnv(VectorEnv):
                         f"{view.layout.dtype} of shape {view.layout.shape}. Take them from `context.world`."
                     )
         own.recorder = ExtraRecorder(fields, self.rows, own.views)
-        self.extras = self._own.recorder.arrays
+        self.extras = own.recorder.arrays
 
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
         return dispatch_to(self._copies, request)

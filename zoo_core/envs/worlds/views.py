@@ -19,6 +19,8 @@ _MISFITS = (ValueError, TypeError, KeyError, IndexError)
 class StateView:
     """A state with no `state_space` is read as `size` plain numbers."""
 
+    _change: Callable[[Any], Any]
+
     def __init__(self, world: World, size: int) -> None:
         self._declared = getattr(world.game, "state_space", None)
         given = self._declared if isinstance(self._declared, spaces.Space) else None
@@ -101,5 +103,5 @@ def _shrunk(space: spaces.Space) -> tuple[spaces.Space, Callable[[Any], Any]]:
     """With large images made smaller, as they are for a policy."""
     if not has_large_image(env := AgentEnv(space, spaces.Discrete(1))):
         return space, lambda value: value
-    wrapped: Any = Image().wrap(env, training=True)
+    wrapped: Any = Image.parse({}, "image").wrap(env, training=True)
     return wrapped.observation_space, wrapped.observation
