@@ -16,6 +16,8 @@ from zoo_offline.config import OfflineConfig
 
 _MOST_HELD_OUT_STEPS = 4096
 _NORMALIZED_AT_ONCE = 1024
+_LEAST_NORMALIZER_COUNT = 100_000
+"""Else the first rollouts of `ppo --init-from` outweigh a small dataset, and shift the inputs under the policy."""
 
 
 class Batch(NamedTuple):
@@ -49,6 +51,8 @@ class OfflineTrainer(Trainer):
         if normalizer.enabled and not normalizer.statistics.any():  # those of --init-from belong to its weights
             for first in range(0, len(self.rows), _NORMALIZED_AT_ONCE):
                 normalizer.update(self.data.observations[self.rows[first : first + _NORMALIZED_AT_ONCE]])
+            # The count and the sum of squares grow alike, so the mean and the variance stay.
+            normalizer.statistics[::2] *= max(1.0, _LEAST_NORMALIZER_COUNT / len(self.rows))
 
     def step(self) -> Report:
         config, context = self.config, self.context

@@ -38,6 +38,15 @@ def test_held_out_episodes_are_measured_and_never_learnt_from(tmp_path, config):
     assert trainer.network.normalizer.shift[0] == pytest.approx(np.mean(list(learnt)))
 
 
+def test_one_rollout_does_not_outweigh_the_statistics_of_a_small_dataset(tmp_path):
+    config = SMALL | {"held_out": 0}
+    trainer = trained("bc", None, tmp_path / "run", 1, config, dataset=counting(tmp_path / "data"), accel=False)
+    normalizer, seen = trainer.network.normalizer, trainer.data.observations[trainer.rows]
+    normalizer.update(np.full((1024, 2), 3, np.float32))
+    assert normalizer.shift.tolist() == pytest.approx(seen.mean(0), abs=0.03)
+    assert normalizer.scale.tolist() == pytest.approx(1 / seen.std(0), rel=0.03)
+
+
 def test_the_held_out_loss_is_that_of_the_saved_policy(tmp_path):
     dataset = zoo_core.record(
         "random", functools.partial(Sampled, VECTOR, CHOICE, 3), episodes=5, out=tmp_path / "data"
