@@ -124,6 +124,7 @@ REFUSED = {
         lambda: gymnasium.wrappers.TransformReward(Walk(), lambda reward: reward / 2),
         "gives -98 where its step gave -49",
     ),
+    "stacked goals": (lambda: gymnasium.wrappers.FrameStackObservation(Walk(), 2), "in stacked frames"),
     "several rewards": (variant(compute_reward=lambda *_: np.ones(2)), "one finite number"),
     "unlike goals": (
         variant(observation_space=UNLIKE, observe=lambda self: Walk.observe(self) | {"desired_goal": FAR}),

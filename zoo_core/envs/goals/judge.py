@@ -77,6 +77,11 @@ class GoalJudge:
             raise InputError("her=true works only for a single agent in one environment. Leave `her` off for this run.")
         codec: ObservationCodec = only.observations
         self.achieved, self.desired = GoalField(codec, ACHIEVED), GoalField(codec, DESIRED)
+        if codec.frames > 1:
+            raise InputError(
+                "her=true cannot replay other goals in stacked frames, since the goals are stacked too. Remove "
+                "frame-stack, or keep the history under another key of the environment's own observation."
+            )
         if self.achieved.encoding != self.desired.encoding:
             raise InputError(
                 f"her=true puts {ACHIEVED} in the place of {DESIRED}, but they are read differently "
