@@ -11,7 +11,7 @@ from gymnasium import spaces
 from typer.testing import CliRunner
 
 import zoo_core
-from dataset_worlds import COMPOSITE, NESTED, counting
+from dataset_worlds import COMPOSITE, NESTED, counting, planned
 from saved_policy_worlds import CHOICE, VECTOR, Sampled, make_lively, short_run
 from small_envs import Counter
 from zoo_core.api import InputError
@@ -148,3 +148,22 @@ def test_bad_arrays_are_named_and_nothing_is_written(tmp_path, change, message):
 def test_arrays_take_the_spaces_of_an_environment(tmp_path):
     folder = zoo_core.create_dataset(tmp_path, np.zeros((2, 3)), [0.5, 1], [0, 0], [0, 1], env="Pendulum-v1")
     assert minari.MinariDataset(folder / "data").action_space == gymnasium.make("Pendulum-v1").action_space
+
+
+def test_a_recording_knows_an_environment_that_has_no_id(tmp_path, caplog):
+    def windy(wind=0):
+        return Sampled()
+
+    data = zoo_core.record("random", windy, env_args={"wind": 2}, episodes=1, out=tmp_path)
+    planned(data, windy, env_args={"wind": 2})
+    assert "was recorded" not in caplog.text
+    planned(data, windy)
+    assert "the argument 'wind' 2, and in this run it is unset" in caplog.text
+    planned(data, Sampled)
+    assert "recorded in 'windy', and this run's environment is Sampled" in caplog.text
+
+
+@pytest.mark.parametrize(("truncations", "warns"), [(None, True), ([0, 0, 0], True), ([0, 0, 1], False)])
+def test_arrays_with_no_ending_get_a_warning(tmp_path, caplog, truncations, warns):
+    zoo_core.create_dataset(tmp_path, np.zeros((3, 1)), [0, 1, 0], [1, 1, 1], [0, 0, 0], truncations)
+    assert ("No step ends an episode" in caplog.text) == warns

@@ -73,6 +73,12 @@ def test_an_environment_changes_nothing_that_is_learnt(tmp_path, demos):
     assert outcome(runs[0].run_dir)[0][0] == outcome(runs[1].run_dir)[0][0]
 
 
+def test_a_policy_with_guessed_spaces_says_why_it_does_not_fit(tmp_path):
+    run = clone(tmp_path / "run", counting(tmp_path / "data", action_space=None), steps=1)
+    with pytest.raises(InputError, match="It has the spaces of its dataset"):
+        zoo_core.evaluate(run, functools.partial(Sampled, spaces.Box(-99, 99, (2,)), spaces.Box(-3, 3, (1,))))
+
+
 def test_an_instance_that_cannot_be_copied_still_evaluates(tmp_path):
     (env := FITTING()).lock = threading.Lock()
     assert clone(tmp_path / "run", counting(tmp_path / "data"), env, eval_episodes=2).eval_return is not None

@@ -44,6 +44,7 @@ def create_dataset(
         raise InputError("There are no rewards, and so no steps. Give a row for each step.")
     terminated = _flags(terminations, "terminations", steps)
     ends = terminated | (False if truncations is None else _flags(truncations, "truncations", steps))
+    unmarked = not ends.any()
     ends[-1] = True
     actions, observations = _tree(actions, "actions"), _tree(observations, "observations")
     _require_rows(actions, "actions", steps)
@@ -54,6 +55,12 @@ def create_dataset(
     if next_observations is not None:
         _require_rows(next_observations := _tree(next_observations, "next_observations"), "next_observations", steps)
         ends |= _jumps(observations, next_observations, ends)
+    elif unmarked:
+        _log.warning(
+            f"No step ends an episode, so all {steps:,} are taken as one, and a reset among them would be learnt as "
+            "the result of an action. Mark each episode's last step in `terminations` or `truncations`. If they are "
+            "one episode, mark the last row."
+        )
 
     owner, guessed = _spaces(env, observation_space, action_space, observations, actions)
     episodes, stops = [], np.flatnonzero(ends) + 1

@@ -25,6 +25,8 @@ GUESSED_SPACES = "zoo_guessed_spaces"
 """In the metadata: the roles whose spaces were only worked out from the values."""
 MASKS_FROM_METHOD = "zoo_masks_from_method"
 """In the metadata: the masks came from the environment's `action_masks()`."""
+ENV_ORIGIN = "zoo_env_origin"
+"""In the metadata: as JSON, the `id` and `kwargs` of an environment that has no spec, with its name for the id."""
 _METADATA = "metadata.json"
 _FRESH_COPY = "Get a fresh copy, or record it again."
 
@@ -88,7 +90,7 @@ def open_dataset(reference: Any) -> RawDataset:
 def recorded_env(dataset: RawDataset) -> tuple[str | None, dict[str, Any]]:
     """The id and the arguments of the environment that it says it came from."""
     try:
-        spec = json.loads(dataset.metadata["env_spec"])
+        spec = json.loads(dataset.metadata.get("env_spec") or dataset.metadata[ENV_ORIGIN])
         return str(spec["id"]), dict(spec.get("kwargs") or {})
     except (LookupError, TypeError, ValueError):
         return None, {}

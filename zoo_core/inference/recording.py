@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import json
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +19,7 @@ from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.datasets.episodes import Flaw, RawEpisode, checked_values, naming_flaws, stack, take
 from zoo_core.datasets.loading import require_single
 from zoo_core.datasets.playback import Tape
-from zoo_core.datasets.reading import MASKS_FROM_METHOD, import_minari
+from zoo_core.datasets.reading import ENV_ORIGIN, MASKS_FROM_METHOD, import_minari
 from zoo_core.datasets.writing import write_dataset
 from zoo_core.envs.result_checks import Misfit
 from zoo_core.envs.wrappers import MASK, layers
@@ -30,7 +31,7 @@ from zoo_core.settings.examining import examine_env
 from zoo_core.settings.flags import in_python_terms
 from zoo_core.settings.plan import DEFAULTS
 from zoo_core.settings.roster import RANDOM
-from zoo_core.settings.run import RunSettings
+from zoo_core.settings.run import RunSettings, plain
 from zoo_core.settings.urls import is_url
 
 _log = logging.getLogger("zoo")
@@ -110,6 +111,9 @@ def record(
         with naming_flaws("The recording", first):
             tape.reset(seed=seed)
         metadata = {"algorithm_name": name} | ({MASKS_FROM_METHOD: True} if tape.masks_from_method else {})
+        if raw.spec is None:
+            origin = {"id": references.short_name(source.request.env), "kwargs": plain(dict(source.request.args))}
+            metadata[ENV_ORIGIN] = json.dumps(origin)
         path = write_dataset(out, play(), raw, metadata, append)
     if any(capped):
         _log.warning(f"{sum(capped):,} episodes were cut off at {cap:,} steps. --max-steps raises that.")

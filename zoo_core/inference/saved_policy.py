@@ -104,9 +104,12 @@ class SavedPolicy:
         except InputError:
             fits = False
         if not fits:
+            remedy = "Use the environment that it was trained on."
+            if not self._file.description["env"]:
+                remedy = "It has the spaces of its dataset. If those were guessed, train again with this environment."
             raise InputError(
                 f"The policy is for observations {own[0]} and actions {own[1]}, but this environment has "
-                f"{observations} and {actions}. Use the environment that it was trained on."
+                f"{observations} and {actions}. {remedy}"
             )
 
 

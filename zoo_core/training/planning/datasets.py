@@ -6,8 +6,9 @@ import logging
 from zoo_core.api import InputError
 from zoo_core.datasets.episodes import RawDataset
 from zoo_core.datasets.loading import load_dataset, require_single
-from zoo_core.datasets.reading import open_dataset, recorded_env
+from zoo_core.datasets.reading import ENV_ORIGIN, open_dataset, recorded_env
 from zoo_core.experience import Dataset, ReplayConfig
+from zoo_core.registry import references
 from zoo_core.settings.algorithms import Algorithm, MisfitError
 from zoo_core.settings.objective import Objective
 from zoo_core.settings.plan import BodyPlan
@@ -104,12 +105,13 @@ def read_dataset(body: BodyPlan) -> tuple[Dataset, list[str]]:
 def _warn_of_another_env(dataset: RawDataset, body: BodyPlan) -> None:
     """Equal spaces do not make equal dynamics."""
     (origin, recorded), registration = recorded_env(dataset), body.source.registration
-    if origin is None or registration is None:
+    if origin is None or (registration is None) != (ENV_ORIGIN in dataset.metadata):
+        return  # an id and the name of a class may well stand for the same environment
+    name = references.short_name(body.source.request.env) if registration is None else registration.id
+    if origin != name:
+        _log.warning(f"The dataset was recorded in {origin!r}, and this run's environment is {name}.")
         return
-    if origin != registration.id:
-        _log.warning(f"The dataset was recorded in {origin!r}, and this run's environment is {registration.id}.")
-        return
-    own = plain({**registration.kwargs, **body.settings.env_args})
+    own = plain({**getattr(registration, "kwargs", {}), **body.settings.env_args})
     for key in sorted({*own, *recorded} - {"render_mode", "max_episode_steps"}):
         if own.get(key) != recorded.get(key):
             was, now = (repr(side[key]) if key in side else "unset" for side in (recorded, own))
