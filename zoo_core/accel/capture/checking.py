@@ -29,7 +29,7 @@ def close(found: np.ndarray, expected: np.ndarray, scale: float = 0.0, terms: in
     if expected.dtype.kind != "f":
         return np.array_equal(found, expected)
     margin = min(max(_TOLERANCE, terms * _ROUNDING), _LOOSEST) * max(_magnitude(expected), scale, 1e-3)
-    return all(np.allclose(*pair, rtol=0, atol=margin, equal_nan=True) for pair in _blocks(found, expected))
+    return all(np.allclose(a, b, rtol=0, atol=margin, equal_nan=True) for a, b in _blocks(found, expected))
 
 
 def check_each_operator(eager: EagerFunction, args: tuple[Any, ...]) -> None:
