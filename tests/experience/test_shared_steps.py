@@ -100,6 +100,8 @@ WEIGHT, TABLE = torch.randn(4, 4), torch.randn(9, 4)
         (lambda x: torch.cat([x, x.sum(1, keepdim=True)], 1).T.contiguous().T, True),
         (lambda x: TABLE[(x > 0).long()].flatten(1), True),
         (lambda x: torch.conv1d(x[:, None], WEIGHT[:, None, :2]), True),
+        (lambda x: x.gather(1, x.argmax(1, keepdim=True)), True),
+        (lambda x: x.gather(0, x.argmax(0, keepdim=True)).expand(4, 4), False),
         (lambda x: x / x.max(), False),
         (lambda x: WEIGHT @ x, False),
         (lambda x: x.T, False),

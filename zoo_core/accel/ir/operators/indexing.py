@@ -7,9 +7,10 @@ import numpy as np
 from zoo_core.accel.ir.graph import BOOL, INT, Value
 from zoo_core.accel.ir.layout import Layout
 from zoo_core.accel.ir.operators.table import Out, rule
-from zoo_core.accel.ir.primitives import checked, scatter, take
+from zoo_core.accel.ir.primitives import checked, reduce, scatter, take
 
 _COMBINE = {None: None, "add": "Add", "multiply": "Mul"}
+_SHORT_ROW = 32
 
 
 def take_fixed(x: Value, positions: np.ndarray) -> Value:
@@ -35,19 +36,27 @@ def gather(x: Value, dim: int, index: Value) -> Value:
     return take(x.base, _positions_along(x.layout, dim, index))
 
 
+def _is_chosen(x: Value, dim: int, index: Value) -> Value:
+    return x.graph.iota(x.shape, dim).map("Equal", checked(index, x.shape[dim]))
+
+
 def scatter_along(x: Value, dim: int, index: Value, source: Any, combine: str | None = None) -> Value:
     source = x.like(source)
     for axis in range(source.ndim):
         source = source.cut(axis, range(index.shape[axis]))
     if index.shape == Layout.contiguous(x.shape).cut(dim, range(1)).shape:
         # One element of each row, as in the gradient of a chosen action, needs no loop of its own.
-        is_chosen = x.graph.iota(x.shape, dim).map("Equal", checked(index, x.shape[dim]))
-        return is_chosen.where(x.map(combine, source) if combine else source, x)
+        return _is_chosen(x, dim, index).where(x.map(combine, source) if combine else source, x)
     return scatter(x, _positions_along(Layout.contiguous(x.shape), dim, index), source, combine)
 
 
 @rule("gather")
 def _gather(out: Out, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    dim %= x.ndim
+    is_one_of_each_row = index.shape == (*x.shape[:dim], 1, *x.shape[dim + 1 :])
+    if is_one_of_each_row and x.dtype.kind == "f" and x.shape[dim] <= _SHORT_ROW:
+        # Unlike a look-up by address, a sum shows that rows stay apart, so workers can record an action's log_prob.
+        return reduce("Add", _is_chosen(x, dim, index).where(x, 0), [dim]).reshape(index.shape)
     return gather(x, dim, index)
 
 
