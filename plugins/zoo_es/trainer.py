@@ -7,7 +7,8 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Set
+from collections.abc import Mapping, Set
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +20,14 @@ from zoo_es.config import ESConfig
 from zoo_es.noise import NoiseTable, Perturbations
 from zoo_es.policy import EvolvedPolicy
 from zoo_es.scoring import Outcomes, Scorer, Trials
-from zoo_es.strategies import BUILT_IN, Population, Strategy
+from zoo_es.strategies import BUILT_IN, SNES, Population, Strategy
 from zoo_es.tasks import training_draw
 
 _log = logging.getLogger("zoo")
 _STRATEGIES: dict[str, type[Strategy]] = {**BUILT_IN, "cma": CMA}
 _LEAST_BYTES_A_COPY = 10_000
 _LEAST_BYTES_A_GAME = 400
+_CRAWLING_RATE = 0.1  # for a strategy whose usual rate is 1
 _LEAST_SECONDS_A_PIECE = 0.004  # ten times what a message and its answer take
 
 
@@ -34,6 +36,7 @@ class Evolution(Trainer):
     network: EvolvedPolicy
     saved = ("network", "strategy", "population_rng", "trial_rng")
     _one_by_one = False
+    _in_checkpoint: Set[str] = frozenset()
     _member_seconds = _LEAST_SECONDS_A_PIECE
     live_settings = ("learning_rate", "episodes", "tasks_per_generation")
 
@@ -46,6 +49,11 @@ class Evolution(Trainer):
         self.strategy = self.strategy_class()(config, mean, noise)
         self._first_rate = self._last_rate = getattr(self.strategy, "learning_rate", None)
         self._given_rate = config.learning_rate
+        if type(self.strategy) in (SNES, CMA) and (config.learning_rate or 1) <= _CRAWLING_RATE:
+            _log.warning(
+                f"With learning_rate={config.learning_rate:g}, this strategy's mean takes only that share of its usual "
+                "step. If the rate is from a preset for openai or ars, set learning_rate=1."
+            )
         self.population_rng, self.trial_rng = context.rng("populations"), context.rng("trials")
         # A cap that was chosen is no surprise, and is only logged.
         self.warn_of_cap = config.max_episode_steps == ESConfig.model_fields["max_episode_steps"].default
@@ -98,8 +106,18 @@ class Evolution(Trainer):
         }
         return Report(env_steps=int(outcomes.ticks.sum()), updates=1, episodes=outcomes.episodes, metrics=metrics)
 
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._in_checkpoint = frozenset(state.get("strategy", ()))
+
     def settings_changed(self, names: Set[str]) -> None:
         super().settings_changed(names)
+        # A mean stands alone, but the rest makes sense only as a whole: cma's sigma is nothing without its covariance.
+        if "strategy" in names and {"mean"} < self.strategy.state_dict().keys() < self._in_checkpoint:
+            raise InputError(
+                "The checkpoint holds what another `strategy` has adapted, and this one cannot go on from it. Undo "
+                "that change, or begin a new run from this one with --init-from."
+            )
         for name in names & set(self.strategy.saved):
             raise InputError(
                 f"This strategy adapts its {name}, and the checkpoint has it as it was adapted. Leave the setting "
@@ -168,7 +186,7 @@ class Evolution(Trainer):
 
     def strategy_class(self) -> type[Strategy]:
         name = self.config.strategy
-        if isinstance(name, str) and name.isidentifier():
+        if isinstance(name, str) and ":" not in name and "." not in name:
             if name not in _STRATEGIES:
                 raise unknown("strategy", name, _STRATEGIES, f"Choose {', '.join(_STRATEGIES)} or file.py:name.")
             return _STRATEGIES[name]

@@ -87,6 +87,8 @@ def test_a_setting_that_saved_state_began_from_sets_it_again(algorithm, before, 
         ("pg", {}, {"hidden": [5]}, "shaped by the old hidden"),
         ("dqn", {}, {"num_envs": 3}, "shaped by the old num_envs"),
         ("es", {"strategy": "snes"}, {"sigma": 0.5}, "adapts its sigma"),
+        ("es", {"strategy": "cma"}, {"strategy": "snes"}, "another `strategy` has adapted"),
+        ("es", {"strategy": "cma", "covariance": "diagonal"}, {"strategy": "snes"}, "another `strategy` has adapted"),
         ("pg", {}, {"learning_rat": 1}, "learning_rate"),
     ],
 )

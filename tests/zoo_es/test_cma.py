@@ -131,3 +131,22 @@ def test_a_run_resumes_exactly_with_other_workers_and_keeps_its_form(tmp_path, f
             zoo_core.resume(tmp_path, config=change)
     zoo_core.resume(tmp_path, workers=3, executor="inline")
     assert outcome(tmp_path) == expected
+
+
+def test_ars_may_go_on_from_its_mean(tmp_path):
+    steps = tiny_run(tmp_path, "es", config=TINY["es"] | {"strategy": "cma"}).steps
+    assert zoo_core.resume(tmp_path, steps=steps + 1, config={"strategy": "ars"}).steps > steps
+
+
+@pytest.mark.parametrize(
+    ("strategy", "rate", "warns"),
+    [("cma", 0.05, True), ("snes", 0.1, True), ("cma", None, False), ("ars", 0.05, False)],
+)
+def test_a_rate_that_suits_another_strategy_gets_a_warning(strategy, rate, warns, tmp_path, caplog):
+    tiny_run(tmp_path, "es", config=TINY["es"] | {"strategy": strategy, "learning_rate": rate})
+    assert ("set learning_rate=1" in caplog.text) == warns
+
+
+def test_its_full_name_is_answered_with_the_choices(tmp_path):
+    with pytest.raises(InputError, match="Choose openai, ars, snes, cma"):
+        tiny_run(tmp_path, "es", config=TINY["es"] | {"strategy": "cma-es"})
