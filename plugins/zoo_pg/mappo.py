@@ -1,6 +1,7 @@
 """PPO for a team (Yu et al. 2022): each agent acts on its own observation, and the critic sees the whole world."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,13 @@ _WHAT_IT_SEES = {"state": "the environment's state()", "observations": "the obse
 class MAPPO(PolicyGradient):
     config: MAPPOConfig
     network: TeamPolicy  # type: ignore[assignment]
-    also_saved = ("critic",)
+    also_saved = ("critic", "_critic_source")
     _batch_type = TeamBatch
 
     def _with_critic(self) -> Any:
         context, network = self.context, self.network
         source, layout = _critic_input(self.config, context)
+        self._critic_source = source
         self._agents = 0 if context.world is None else context.world.agents
         if layout is not None:
             _log.info(f"The critic sees {_WHAT_IT_SEES[source]}.")
@@ -38,6 +40,15 @@ class MAPPO(PolicyGradient):
         self.critic = CentralCritic(self.config, context.spaces.observation, layout, self._agents + network.state_size)
         self._has_images = context.spaces.observation.has_images or (layout is not None and layout.has_images)
         return _Team(network.actors, self.critic.to(context.device))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        # The two views may be of one size, and the weights would then load.
+        if (before := state.get("_critic_source")) and before != self._critic_source:
+            raise InputError(
+                f"The checkpoint's critic has learnt from {_WHAT_IT_SEES[before]}. Resume with critic_input={before}, "
+                "or begin a new run from this one with --init-from."
+            )
+        super().load_state_dict(state)
 
     def step(self) -> Report:
         report, rollout = super().step(), self._rollout

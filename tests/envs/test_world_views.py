@@ -95,6 +95,12 @@ def test_a_faulty_state_stops_the_run(state, message):
         [step(env) for _ in range(2)]
 
 
+@pytest.mark.parametrize("state", [{"time": 0}, (np.zeros(2), np.zeros(3)), "start"])
+def test_a_state_that_is_not_an_array_needs_a_space(state):
+    with pytest.raises(InputError, match=r"not one array of numbers.*`state_space`"):
+        world_info([source_of(type("Parts", (Comings,), {"state": lambda game: state}))]).state_layout()
+
+
 @pytest.mark.parametrize(("env", "message"), [(Comings, r"shape \(9,\)"), ("CartPole-v1", "multi-agent environment")])
 def test_a_field_that_does_not_fit_is_refused(env, message):
     with pytest.raises(InputError, match=message):

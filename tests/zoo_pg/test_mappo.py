@@ -180,3 +180,29 @@ def test_a_run_starts_from_saved_actors_with_the_spread_that_it_is_given(tmp_pat
     before, after = (load_file(tmp_path / name / "policy.safetensors") for name in ("first", "next"))
     assert after["actors.0.head.log_std"] == pytest.approx(-3)
     assert after["actors.0.head.outputs.weight"] == pytest.approx(before["actors.0.head.outputs.weight"])
+
+
+def test_a_saved_team_says_how_to_drive_it(tmp_path):
+    config = QUICK | {"share_actor": False}
+    zoo_core.train("mappo", Coin, steps=64, config=config, eval_every=0, out=tmp_path)
+    team = zoo_core.load_policy(tmp_path)
+    with pytest.raises(InputError, match=r"give act\(\) each agent's observation"):
+        team.wrap(Coin())
+    for observation in ([0.0], {"agent": "left", "observation": [0.0]}, {"left": [0.0], "right": [0.0]}):
+        with pytest.raises(InputError, match="Say whose it is"):
+            team.act(observation)
+    assert team.act({"agent": 0, "observation": [0.0]}) in (0, 1)
+
+
+class WideCoin(Coin):
+    """Its state is as wide as the two observations with their flags."""
+
+    def state(self):
+        return np.full(4, self.coin)
+
+
+def test_a_resume_keeps_what_the_critic_sees(tmp_path):
+    zoo_core.train("mappo", WideCoin, steps=64, config=QUICK, eval_every=0, out=tmp_path)
+    with pytest.raises(InputError, match="Resume with critic_input=state"):
+        zoo_core.resume(tmp_path, env=WideCoin, steps=128, config={"critic_input": "observations"})
+    assert zoo_core.resume(tmp_path, env=WideCoin, steps=128, config={"critic_input": "state"}).steps == 128

@@ -46,6 +46,11 @@ class Agent:
 
     def wrap(self, env: gymnasium.Env) -> gymnasium.Env:
         """A raw environment behind the policy's preprocessors. Resetting it also clears this agent's memory."""
+        if hasattr(env, "possible_agents") and not isinstance(env, gymnasium.Env):
+            raise InputError(
+                "wrap() takes a Gymnasium environment, and this one has many agents. Step it yourself and give act() "
+                "each agent's observation, or let zoo_core.evaluate play it."
+            )
         env, _ = prepare(env, self._saved.chain, training=False)
         self._saved.check_spaces(env.observation_space, env.action_space)
         return _ResetAgent(env, self.reset)

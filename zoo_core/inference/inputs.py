@@ -39,7 +39,12 @@ def encode_inputs(codec: ObservationCodec, actions: ActionCodec, observation: An
                 _check_part(leaf, item, "The observation" if rows is None else f"Observation {row} of the batch")
             write(row, item)
     except _MISFITS as error:
-        raise InputError(f"The observation is not of {codec.space} ({error}). Step agent.wrap(env) instead.") from error
+        remedy = "Step agent.wrap(env) instead."
+        if isinstance(codec.space, spaces.Dict) and set(codec.space) == {"agent", "observation"}:  # from agent-id
+            remedy = (
+                'Say whose it is, as in {"agent": 0, "observation": ...}, by its number among the policy\'s agents.'
+            )
+        raise InputError(f"The observation is not of {codec.space} ({error}). {remedy}") from error
     if not len(batch):
         raise InputError("The batch of observations is empty. Give at least one.")
     masks = _encode_masks(actions, info, len(batch)) if masked and _holds_mask(info) else None

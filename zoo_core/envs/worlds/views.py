@@ -22,8 +22,8 @@ class StateView:
     _change: Callable[[Any], Any]
 
     def __init__(self, world: World, size: int) -> None:
-        self._declared = getattr(world.game, "state_space", None)
-        given = self._declared if isinstance(self._declared, spaces.Space) else None
+        declared = getattr(world.game, "state_space", None)
+        self._declared = given = declared if isinstance(declared, spaces.Space) else None
         space, self._change = (spaces.Box(-np.inf, np.inf, (size,)), np.ravel) if given is None else _shrunk(given)
         self._codec = ObservationCodec(space)
         self.layout: ObservationLayout = self._codec.layout
@@ -94,6 +94,14 @@ def state_layout(world: World) -> ObservationLayout | None:
         return None
     if state is None:
         return None
+    if not isinstance(getattr(game, "state_space", None), spaces.Space):
+        try:
+            np.asarray(state, np.float32)
+        except _MISFITS as error:
+            raise RunError(
+                f"The environment's state() gave {state!r:.200}, which is not one array of numbers. Give one, declare "
+                "its parts in a `state_space` attribute, or have the critic see the agents' observations instead."
+            ) from error
     view = StateView(world, np.asarray(state, object).size)
     view.read(world, {})
     return view.layout
