@@ -158,7 +158,10 @@ def test_every_algorithms_answers_agree_with_its_actions(algorithm, kind):
     policy = found.build_policy(config, Spaces(ObservationCodec(VECTOR).layout, layout)).eval()
     inputs = torch.randn(5, 3, generator=torch.Generator().manual_seed(0)), None, torch.zeros(5, policy.state_size)
     actions = policy(*inputs, None)[0]
-    if (values := policy.inspect_values(*inputs)) is not None:
+    if algorithm == "mappo":
+        with pytest.raises(InputError, match="its critic needs the whole world"):
+            policy.inspect_values(*inputs)
+    elif (values := policy.inspect_values(*inputs)) is not None:
         assert values.shape == (5,)
     if (q_values := policy.inspect_q_values(*inputs, None if discrete else actions)) is not None:
         assert q_values.shape == ((5, 3) if discrete else (5,))

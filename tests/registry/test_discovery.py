@@ -62,7 +62,7 @@ def test_two_providers_are_both_named_and_the_distribution_settles_it(registry_o
 
 def test_zoo_plugins_limits_what_loads(monkeypatch):
     monkeypatch.setenv("ZOO_PLUGINS", "zoo_pg")
-    assert [entry.spec.name for entry in installed().entries("algorithm")] == ["pg", "ppo"]
+    assert [entry.spec.name for entry in installed().entries("algorithm")] == ["mappo", "pg", "ppo"]
     assert installed().find("preprocessor", "none")
 
 
