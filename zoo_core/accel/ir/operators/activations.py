@@ -53,7 +53,7 @@ def _elu(x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -
 
 def _elu_backward(gradient: Value, alpha: float, scale: float, input_scale: float, is_result: bool, x: Value) -> Value:
     below = x + alpha * scale if is_result else (x * input_scale).map("Exp") * (alpha * scale)
-    return gradient * x.map("LessOrEqual", 0).where(below * input_scale, scale)
+    return gradient * (x > 0).where(below.like(scale), below * input_scale)
 
 
 def _gelu_gate(x: Value, approximate: str) -> Value:
