@@ -31,7 +31,7 @@ class PolicyGradient(Trainer):
     _explained_variance: float | None = None
     _batch_type: ClassVar[Any] = Batch
     saved = ("network", "optimizer", "collector", "reward_scaler", "rng", "kl_coefficient")
-    also_saved = ("_exploration",)
+    also_saved: ClassVar[tuple[str, ...]] = ("_exploration",)
     live_settings = ("learning_rate", "clip", "entropy_coefficient", "epochs", "gae_lambda", "kl_target")
 
     def __init__(self, config: PPOConfig, context: Context) -> None:
