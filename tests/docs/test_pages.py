@@ -1,0 +1,72 @@
+"""The manual's examples work. `pytest tests/docs -k training.md` runs one page; manual_examples.py has the rules."""
+
+from pathlib import Path
+
+import pytest
+
+from manual_examples import examples_in, run_page
+from small_budgets import small_budgets
+
+ROOT = Path(__file__).parents[2]
+RUN_BY_OTHER_TESTS = {
+    "docs/bursts.md",  # accel/test_bursts.py
+    "docs/platforms.md",  # training/test_slurm_script.py
+    "docs/plugins.md",  # test_packaging.py
+    "docs/subclassing.md",  # test_subclassing.py
+}
+NOT_CONVERTED = {
+    # Training
+    "docs/asynchronous.md",
+    "docs/atari.md",
+    "docs/compiled-environments.md",
+    "docs/environments.md",
+    "docs/inspecting.md",
+    "docs/instances.md",
+    "docs/observations.md",
+    "docs/resume.md",
+    "docs/run-record.md",
+    "docs/steering.md",
+    "docs/training.md",
+    "docs/workers.md",
+    # Algorithms and experiments
+    "docs/algorithms/a3c.md",
+    "docs/algorithms/dqn.md",
+    "docs/algorithms/es.md",
+    "docs/algorithms/impala.md",
+    "docs/algorithms/mappo.md",
+    "docs/algorithms/offline.md",
+    "docs/algorithms/online-es.md",
+    "docs/algorithms/ppo.md",
+    "docs/algorithms/pqn.md",
+    "docs/algorithms/qr-dqn.md",
+    "docs/algorithms/rainbow.md",
+    "docs/algorithms/sac.md",
+    "docs/algorithms/td3.md",
+    "docs/datasets.md",
+    "docs/experiments.md",
+    "docs/exploration.md",
+    "docs/from-sb3.md",
+    "docs/goals.md",
+    "docs/multi-agent.md",
+    "docs/optimizers.md",
+    "docs/policies.md",
+    "docs/remote-storage.md",
+    "docs/reports.md",
+    # Plugins
+    "docs/checks.md",
+    "docs/data-path.md",
+    "docs/fast-path.md",
+    "docs/replay.md",
+    # The front page
+    "README.md",
+}
+PAGES = [page.relative_to(ROOT).as_posix() for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [p for p in PAGES if p not in RUN_BY_OTHER_TESTS and examples_in(ROOT / p)])
+def test_page(page, tmp_path):
+    if page in NOT_CONVERTED:
+        pytest.skip("Its examples do not follow the rules yet.")
+    with small_budgets():
+        run_page(ROOT / page, tmp_path)
