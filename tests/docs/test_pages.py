@@ -15,19 +15,6 @@ RUN_BY_OTHER_TESTS = {
     "docs/subclassing.md",  # test_subclassing.py
 }
 NOT_CONVERTED = {
-    # Training
-    "docs/asynchronous.md",
-    "docs/atari.md",
-    "docs/compiled-environments.md",
-    "docs/environments.md",
-    "docs/inspecting.md",
-    "docs/instances.md",
-    "docs/observations.md",
-    "docs/resume.md",
-    "docs/run-record.md",
-    "docs/steering.md",
-    "docs/training.md",
-    "docs/workers.md",
     # Algorithms and experiments
     "docs/algorithms/a3c.md",
     "docs/algorithms/dqn.md",

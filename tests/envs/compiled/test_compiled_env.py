@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import compiled_envs
 from compiled_envs import Shop
-from plugin_tutorial import ROOT, write_block
+from plugin_tutorial import ROOT
 from zoo_core import CompiledEnv
 from zoo_core.api import InputError, RunError
 from zoo_core.envs.compiled.classic_control import CompiledFactory
@@ -328,8 +328,8 @@ def test_the_factory_names_what_it_has():
 
 def test_the_tutorials_two_environments_agree(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "compiled-environments.md").read_text("utf-8")
-    for block in re.findall(r"^```python\n(.*?)^```", page, re.M | re.S):
-        write_block(block, tmp_path)
+    for name, code in re.findall(r'^```python title="(.*?)"\n(.*?)^```', page, re.M | re.S):
+        (tmp_path / name).write_text(code, "utf-8")
     monkeypatch.syspath_prepend(tmp_path)
     env = runpy.run_path(str(tmp_path / "compare.py"))["fast"]
     assert env.elapsed == 60
