@@ -1,4 +1,4 @@
-"""Measures the bytes that each algorithm exchanges with a remote worker; prints the table in docs/workers.md."""
+"""Measures the bytes that each algorithm exchanges with a remote worker, and prints them as a table."""
 
 import statistics
 import sys
