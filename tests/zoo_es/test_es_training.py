@@ -220,7 +220,7 @@ def test_a_function_draws_tasks(tmp_path):
 
 def test_the_documented_strategy_trains_from_a_file(tmp_path):
     page = (Path(__file__).parents[2] / "docs/algorithms/es.md").read_text()
-    (tmp_path / "cem.py").write_text(page.split("```python\n# cem.py\n")[1].split("```")[0])
+    (tmp_path / "cem.py").write_text(page.split('```python title="cem.py"\n')[1].split("```")[0])
     config = {"strategy": f"{tmp_path / 'cem.py'}:CrossEntropy", "population": 21, "hidden": ()}
     run = train(tmp_path / "run", steps=20_000, config=config, workers=2, executor="inline")
     assert logged(run)["episode/return"] > 100
