@@ -15,30 +15,6 @@ RUN_BY_OTHER_TESTS = {
     "docs/subclassing.md",  # test_subclassing.py
 }
 NOT_CONVERTED = {
-    # Algorithms and experiments
-    "docs/algorithms/a3c.md",
-    "docs/algorithms/dqn.md",
-    "docs/algorithms/es.md",
-    "docs/algorithms/impala.md",
-    "docs/algorithms/mappo.md",
-    "docs/algorithms/offline.md",
-    "docs/algorithms/online-es.md",
-    "docs/algorithms/ppo.md",
-    "docs/algorithms/pqn.md",
-    "docs/algorithms/qr-dqn.md",
-    "docs/algorithms/rainbow.md",
-    "docs/algorithms/sac.md",
-    "docs/algorithms/td3.md",
-    "docs/datasets.md",
-    "docs/experiments.md",
-    "docs/exploration.md",
-    "docs/from-sb3.md",
-    "docs/goals.md",
-    "docs/multi-agent.md",
-    "docs/optimizers.md",
-    "docs/policies.md",
-    "docs/remote-storage.md",
-    "docs/reports.md",
     # Plugins
     "docs/checks.md",
     "docs/data-path.md",
