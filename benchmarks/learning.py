@@ -3,7 +3,7 @@
     python benchmarks/learning.py [SUITE...] [--out DIR] [more flags of zoo bench]
     python benchmarks/learning.py --table
 
-Runs are kept in --out, so the same command again trains only what is missing.
+Runs are kept in --out, so the same command again trains only what is missing. learning_curves.py draws what is saved.
 """
 
 import argparse
@@ -84,6 +84,7 @@ def score(trial: Path) -> None:
     from zoo_core.experiments.analysis.records import read_evaluations
 
     about, found = json.loads((trial / "trial.json").read_text()), {"best": [], "final": [], "steps": []}
+    curves = []
     for run in sorted(trial.glob("seed-*/run.json")):
         settings = json.loads(run.read_text())
         episodes = 200 if settings["env"].startswith(("FrozenLake", "Blackjack")) else 20
@@ -95,32 +96,43 @@ def score(trial: Path) -> None:
             found[key].append(
                 sum(each > 0 for each in evaluation.returns) if has_goals else round(evaluation.mean_return, 3)
             )
-        found["steps"].append(int(read_evaluations(run.with_name("metrics.jsonl"))[0][-1]))
+        steps, returns, _ = read_evaluations(run.with_name("metrics.jsonl"))
+        found["steps"].append(int(steps[-1]))
+        curves.append({"steps": steps.astype(int).tolist(), "returns": [float(f"{each:.4g}") for each in returns]})
     found |= {"budget": settings["steps"], "random": round(about["random_return"], 2)}
     print(about["name"], about["task"], found, flush=True)
-    save_result("learning", f"{about['name']} {about['task']}", found)
+    save_result("learning", cell := f"{about['name']} {about['task']}", found)
+    if about["task"] in TARGETS.get(about["name"], ()):
+        save_result("learning_curves", cell, curves)
 
 
-def print_targets(results: dict) -> None:
-    print("| Algorithm | Environment | Target | Steps used | Best | Final | Best of each seed | Final of each seed |")
-    print("|---|---|---|---|---|---|---|---|")
+def print_presets(results: dict) -> None:
+    print("| Algorithm | Environment | Steps | Best | Final | Best of each seed |\n" + "|---" * 6 + "|")
+    for algorithm, cells in TARGETS.items():
+        for env, (target, _) in cells.items():
+            if found := results.get(f"{algorithm} {env}"):
+                digits = 2 if 0 < abs(target) < 20 else 0
+                shown = [
+                    f"{median(found['steps']) / 1000:,.0f}k",
+                    f"**{median(found['best']):,.{digits}f}**",
+                    f"{median(found['final']):,.{digits}f}",
+                    ", ".join(f"{value:.{digits}f}" for value in found["best"]),
+                ]
+                print("|", " | ".join([algorithm, env, *shown]), "|")
+
+
+def print_shortfalls(results: dict) -> None:
     for algorithm, cells in TARGETS.items():
         for env, (target, budget) in cells.items():
             if env == MINATAR and algorithm != "dqn" and (baseline := results.get(f"dqn {env}")):
                 target = max(target, median(baseline["best"]))
-            shown = ["not run", "", "", "", ""]
-            if found := results.get(f"{algorithm} {env}"):
-                met = median(found["best"]) >= target and found["budget"] <= budget
-                digits = 2 if 0 < abs(target) < 20 else 0
-                shown = [
-                    f"{median(found['steps']) / 1000:,.0f}k",
-                    f"**{median(found['best']):,.{digits}f}**" + ("" if met else " (miss)"),
-                    f"{median(found['final']):,.{digits}f}",
-                    *(", ".join(f"{value:.{digits}f}" for value in found[key]) for key in ("best", "final")),
-                ]
-            print(
-                "|", " | ".join([algorithm, env, f"{target:,} at {budget // 1000:,}k" if target else "", *shown]), "|"
-            )
+            if not (found := results.get(f"{algorithm} {env}")):
+                print(f"{algorithm} on {env} has not been run.")
+            elif (best := median(found["best"])) < target or found["budget"] > budget:
+                print(
+                    f"{algorithm} on {env} is under its target: "
+                    f"{best:g} in {found['budget']:,} steps, against {target:g} in {budget:,}."
+                )
 
 
 def print_defaults(results: dict) -> None:
@@ -140,9 +152,10 @@ def main() -> None:
     parser.add_argument("--table", action="store_true", help="print the saved results")
     options, for_bench = parser.parse_known_args()
     if options.table:
-        print_targets(results := load_results("learning"))
-        print()
-        print_defaults(results)
+        results = load_results("learning")
+        for print_part in (print_presets, print_defaults, print_shortfalls):
+            print_part(results)
+            print()
         return
     for name in options.suites or sorted(path.stem for path in SUITES.glob("*.toml")):
         command = [sys.executable, "-m", "zoo_core", "bench", SUITES / f"{name}.toml", "--out", options.out / name]

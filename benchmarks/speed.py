@@ -27,7 +27,7 @@ TURNS, SECONDS = 5, 5.0
 TRYING_SECONDS = 2.0
 RLLIB_SLACK = 0.1
 """RLlib trains on one more step for each episode, so its counts cannot be made exactly the same."""
-PEER_COLUMNS = ["SB3", "Over SB3 (range)", "Target", "SBX", "RLlib", "Over the fastest", "Ceiling", "Of the ceiling"]
+PEER_COLUMNS = ["SB3", "Over SB3 (range)", "SBX", "RLlib", "Over the fastest", "Ceiling", "Of the ceiling"]
 
 
 def fastest_way(side: Side, row: Row, seconds: float) -> tuple[int, int] | None:
@@ -66,23 +66,32 @@ def check_same_work(ours: Timing, peer: Timing, name: str, slack: float) -> None
         raise SystemExit(f"The two sides made different numbers of updates a step: {ours} against {name}'s {peer}")
 
 
+def ratios_over(peer: str, found: dict) -> list[float]:
+    return [own / other for own, other in zip(found["rates"]["ours"], found["rates"][peer], strict=True)]
+
+
+def cells_beside(peer: str, found: dict) -> list[str]:
+    ratios = ratios_over(peer, found)
+    digits = 1 if median(ratios) >= 3 else 2
+    spread = f"{min(ratios):.{digits}f} to {max(ratios):.{digits}f}"
+    return [f"{median(found['rates'][peer]):,.0f}", f"**{median(ratios):.{digits}f}x** ({spread})"]
+
+
+def print_shortfalls(table: dict[str, dict], rows: dict[str, Row]) -> None:
+    for name, found in table.items():
+        peer, target = "rejax" if "rejax" in found["rates"] else "sb3", rows[name].target
+        if target and peer in found["rates"] and (ratio := median(ratios_over(peer, found))) < target:
+            print(f"\n{name} is under its target: {ratio:.3g}x over {peer}, against {target:g}x.")
+
+
 def table_line(name: str, found: dict) -> str:
     rates = {key: median(values) for key, values in found["rates"].items()}
-    ours, target = rates["ours"], ROWS[name].target
-
-    def beside(key: str) -> tuple[float, list[str]]:
-        ratios = [own / other for own, other in zip(found["rates"]["ours"], found["rates"][key], strict=True)]
-        ratio = median(ratios)
-        digits = 1 if ratio >= 3 else 2
-        spread = f"{min(ratios):.{digits}f} to {max(ratios):.{digits}f}"
-        return ratio, [f"{rates[key]:,.0f}", f"**{ratio:.{digits}f}x** ({spread})"]
-
-    cells = [name, f"{ours:,.0f}", *(beside("other")[1] if "other" in rates else ())]
+    ours = rates["ours"]
+    cells = [name, f"{ours:,.0f}", *(cells_beside("other", found) if "other" in rates else ())]
     if "sb3" in rates:
-        (ratio, sb3_cells), (limit, cause) = beside("sb3"), found["ceiling"]
+        limit, cause = found["ceiling"]
         cells += [
-            *sb3_cells,
-            "" if target is None else f"{target:g}x" + ("" if ratio >= target else " (miss)"),
+            *cells_beside("sb3", found),
             *(f"{rates[key]:,.0f}" if key in rates else "" for key in ("sbx", "rllib")),
             f"{ours / max(rates.get(key, 0) for key in ('sb3', 'sbx', 'rllib')):.1f}x",
             *(f"{limit:,} ({cause})", f"{ours / limit:.0%}"),
@@ -137,15 +146,18 @@ def main() -> None:
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     if options.table:
         saved = load_results("speed")
-        print("\n".join(table_line(name, saved[name]) for name in options.rows or ROWS if name in saved))
-        return
-    with contextlib.ExitStack() as stack:
-        sides = start_sides(options, stack)
-        for name in options.rows or ROWS:
-            found = measure(ROWS[name], options.turns, options.seconds, sides)
-            print(table_line(name, found), flush=True)
-            if options.save:
-                save_result("speed", name, found)
+        table = {name: saved[name] for name in options.rows or ROWS if name in saved}
+        print("\n".join(table_line(name, found) for name, found in table.items()))
+    else:
+        table = {}
+        with contextlib.ExitStack() as stack:
+            sides = start_sides(options, stack)
+            for name in options.rows or ROWS:
+                table[name] = measure(ROWS[name], options.turns, options.seconds, sides)
+                print(table_line(name, table[name]), flush=True)
+                if options.save:
+                    save_result("speed", name, table[name])
+    print_shortfalls(table, ROWS)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import os
 from statistics import median
 
 from saved_results import load_results, save_result
-from speed import SECONDS, TURNS, check_same_work
+from speed import SECONDS, TURNS, cells_beside, check_same_work, print_shortfalls
 from speed_rows import COMPILED_ROWS, Row
 from speed_sides.process import Side, checkout
 
@@ -36,16 +36,9 @@ def measure(row: Row, turns: int, seconds: float, sides: dict[str, Side]) -> dic
 
 
 def table_line(name: str, found: dict) -> str:
-    rates, target = found["rates"], COMPILED_ROWS[name].target
-    ours = median(rates["ours"])
-    if "rejax" in rates:
-        ratios = [own / other for own, other in zip(rates["ours"], rates["rejax"], strict=True)]
-        spread = f"**{median(ratios):.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})"
-        cells, met = [f"{median(rates['rejax']):,.0f}", spread, f"{target:g}x"], median(ratios) >= target
-    else:  # That peer ran Gymnasium's environment, so it gives only the speed to reach.
-        least = target * median(rates["sb3"])
-        cells, met = ["", "", f"{least:,.0f} steps a second"], ours >= least
-    return f"| {name} | {ours:,.0f} | {' | '.join(cells)}{'' if met else ' (miss)'} |"
+    # The peer of `es` runs Gymnasium's environment, so the table has no ratio over it.
+    cells = cells_beside("rejax", found) if "rejax" in found["rates"] else ["", ""]
+    return f"| {name} | {median(found['rates']['ours']):,.0f} | {' | '.join(cells)} |"
 
 
 def parse_options() -> argparse.Namespace:
@@ -71,10 +64,12 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     names = options.rows or COMPILED_ROWS
-    print(f"| Row | zoo-core | Rejax | Over Rejax (range) | Target |\n{'|---' * 5}|")
+    print(f"| Row | zoo-core | Rejax | Over Rejax (range) |\n{'|---' * 4}|")
     if options.table:
         saved = load_results("speed_compiled")
-        print("\n".join(table_line(name, saved[name]) for name in names if name in saved))
+        table = {name: saved[name] for name in names if name in saved}
+        print("\n".join(table_line(name, found) for name, found in table.items()))
+        print_shortfalls(table, COMPILED_ROWS)
         return
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # The sides inherit it, and JAX counts its threads by it.
     with (
@@ -83,12 +78,13 @@ def main() -> None:
         Side("rejax_jax", {}, options.rejax) as rejax,
         Side("sb3", {}) as sb3,
     ):
-        sides = {"ours": ours, "rejax": rejax, "sb3": sb3}
+        sides, table = {"ours": ours, "rejax": rejax, "sb3": sb3}, {}
         for name in names:
-            found = measure(COMPILED_ROWS[name], options.turns, options.seconds, sides)
-            print(table_line(name, found), flush=True)
+            table[name] = measure(COMPILED_ROWS[name], options.turns, options.seconds, sides)
+            print(table_line(name, table[name]), flush=True)
             if options.save:
-                save_result("speed_compiled", name, found)
+                save_result("speed_compiled", name, table[name])
+    print_shortfalls(table, COMPILED_ROWS)
 
 
 if __name__ == "__main__":
