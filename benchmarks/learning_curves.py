@@ -1,4 +1,4 @@
-"""Draws the evaluations that learning.py has saved, as the picture in docs/results.md: one panel for each environment."""
+"""Draws the evaluations that learning.py has saved, with a panel for each environment, for docs/results.md."""
 
 import math
 from collections import defaultdict
