@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
 
 _VERSIONED = {"numpy", "numba", "llvmlite", *sys.stdlib_module_names}
 """Packages whose contents are known from the versions in a key."""
@@ -75,6 +76,8 @@ def describe(value: Any, seen: list[Any]) -> Any:
         raise NoFingerprint("it is given a function")
     if isinstance(value, numba.types.Type):
         return repr(value)
+    if isinstance(value, ir.Type):  # which intrinsics name
+        return str(value)
     return _describe_callable(value, seen)
 
 
