@@ -19,4 +19,5 @@ def sample_weights(active: np.ndarray) -> np.ndarray | None:
 
 
 def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    """The mean of `values` under the weights that `sample_weights` gave."""
     return (values if weights is None else values * weights).mean()

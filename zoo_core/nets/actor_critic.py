@@ -61,6 +61,7 @@ class ActorCritic(Policy):
         return self.actor(features[0], masks), self.critic(features[-1]).squeeze(1)
 
     def value(self, observations: Tensor, state: Tensor) -> Tensor:
+        """The critic's [rows] values."""
         return self.critic(self._features(observations, state)[0][-1]).squeeze(1)
 
     def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor:

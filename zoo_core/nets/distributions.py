@@ -26,6 +26,7 @@ class ActionDistribution:
 
     @classmethod
     def unpack(cls, layout: ActionLayout, packed: Tensor) -> "ActionDistribution":
+        """The distribution whose parameters `pack` gave."""
         width = layout.options + layout.continuous
         return cls(layout, packed[:, :width], packed[:, width:])
 
@@ -49,6 +50,7 @@ class ActionDistribution:
         return torch.cat([chosen.float(), reals], 1) if self.layout.continuous else chosen
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """The [rows] log-probabilities of [rows, width] actions."""
         chosen, reals = self._split(actions, len(self.layout.choices))
         terms = []
         if self.layout.choices:
@@ -60,6 +62,7 @@ class ActionDistribution:
         return _total(terms)
 
     def entropy(self) -> Tensor:
+        """The [rows] entropies, summed over the choices and the real numbers."""
         terms = []
         if self.layout.choices:
             terms.append(-self._log_probs.exp() * self._log_probs)

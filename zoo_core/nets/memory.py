@@ -9,6 +9,8 @@ from zoo_core.api import require_memory, unknown
 
 
 class Memory(nn.Module):
+    """An LSTM, or with `cell="gru"` a GRU. Call it for one step, or `unroll` it over sequences."""
+
     def __init__(self, inputs: int, size: int, cell: str = "lstm") -> None:
         super().__init__()
         if cell not in ("lstm", "gru"):

@@ -16,17 +16,22 @@ class Moments(NamedTuple):
     """A count, with the mean and the sum of squared deviations of each column. Merging is exact in any grouping."""
 
     total: float
+    """How many rows have been counted."""
     mean: np.ndarray
+    """The mean of each column."""
     squares: np.ndarray
+    """For each column, the sum of the squared deviations from its mean."""
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Moments":
+        """The moments of the rows of `values`."""
         if not len(values):
             return cls(0.0, np.zeros(values.shape[1:]), np.zeros(values.shape[1:]))
         mean = values.sum(0, dtype=np.float64) / len(values)
         return cls(float(len(values)), mean, np.square(values - mean).sum(0))
 
     def merge(self, other: "Moments") -> "Moments":
+        """The moments of the rows of both."""
         if not other.total:
             return self
         total, shift = self.total + other.total, other.mean - self.mean
@@ -86,6 +91,7 @@ class Normalizer(nn.Module):
         return moments
 
     def absorb(self, moments: Moments) -> None:
+        """Add what `measure` gave to the running statistics."""
         if not self.enabled or not moments.total:
             return
         tensors = self.statistics, self.shift, self.scale
@@ -96,6 +102,7 @@ class Normalizer(nn.Module):
                 tensor.copy_(torch.from_numpy(array))
 
     def update(self, observations: np.ndarray) -> None:
+        """Add a [rows, ...] batch to the running statistics."""
         if self.enabled:
             self.absorb(self.measure(observations))
 
