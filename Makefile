@@ -7,16 +7,19 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TEST_EXTRAS := atari,box2d,mujoco,minigrid,minatar,popgym,robotics,envpool,multiagent,ray,s3,search,report,video,plot,datasets,mlflow,wandb,dev
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow test-versions test-lowest test-newest lint format speed speed-compiled start-up
+.PHONY: demo docs test test-slow test-versions test-lowest test-newest lint format speed speed-compiled start-up
 
 demo: $(VENV)/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S)-$$$$ && \
 	$(BIN)/zoo train ppo CartPole-v1 --out $$out && $(BIN)/zoo eval $$out
 
+docs: $(VENV)/.docs
+	$(BIN)/python -m docs_site
+
 test: lint
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev $(VENV)/.docs
 	$(PYTEST) -m slow
 
 # Each end of the ranges in pyproject.toml has an environment of its own. TESTS narrows what is run.
@@ -75,6 +78,10 @@ $(BIN)/python:
 $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable .
 	@touch $@
+
+$(VENV)/.docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[docs]"
+	@touch $@ $(VENV)/.core
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[$(TEST_EXTRAS)]"
