@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core.accel.codegen import native
-from zoo_core.accel.codegen.arithmetic import OUT_OF_RANGE
+from zoo_core.accel.codegen.assembly import OUT_OF_RANGE
 from zoo_core.accel.codegen.target import host
 
 # The table is a header and then one entry for each move or call. A call is an entry with no rows.

@@ -16,12 +16,12 @@ from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.batched.copies import Copy
 from zoo_core.envs.batched.vector import LocalVectorEnv
 from zoo_core.envs.compiled import compiled_batch, is_compiled
+from zoo_core.envs.examining.api_check import ApiCheck
+from zoo_core.envs.examining.sampling import random_play, sample_parts
+from zoo_core.envs.examining.slips import MASK_REMEDY, StaleObservations, misnamed_mask
 from zoo_core.envs.given.instances import Instance
-from zoo_core.envs.gymnasium_factory import old_api_error
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.readings import is_settled, settle
-from zoo_core.envs.sampling import random_play, sample_parts
-from zoo_core.envs.slips import MASK_REMEDY, StaleObservations, misnamed_mask
 from zoo_core.envs.spaces import leaves
 from zoo_core.envs.wrappers import MASK, layers, normalizing, prepare
 from zoo_core.preprocessors.action_masks import mask_source
@@ -194,37 +194,6 @@ def codecs_of(
     space, actions = env.observation_space, ActionCodec(env.action_space, first_info.get(MASK) is not None)
     sample = {} if is_settled(space, read_as) else sample_parts(space, play(actions))
     return ObservationCodec(space, frames, settle(space, read_as, sample)), actions, sample
-
-
-class ApiCheck(gymnasium.Wrapper):
-    """Names the old gym API for what it is, before it turns into an unpacking error."""
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        try:
-            result = self.env.reset(seed=seed)
-        except TypeError as error:
-            if "unexpected keyword argument" in str(error):
-                raise old_api_error("takes no seed or no options in reset()") from error
-            raise
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise old_api_error("does not return (observation, info) from reset()")
-        self._masked = result[1].get(MASK) is not None or (isinstance(result[0], dict) and MASK in result[0])
-        return result
-
-    def step(self, action: Any) -> Any:
-        try:
-            result: Any = self.env.step(action)
-        except ValueError as error:
-            if "expected 5, got 4" in str(error):  # one of Gymnasium's own wrappers met it first
-                raise old_api_error("returns four values from step()") from error
-            raise
-        if len(result) != 5:
-            raise old_api_error(f"returns {'four' if len(result) == 4 else len(result)} values from step()")
-        if np.ndim(result[1]):
-            raise InputError(f"The environment's reward has shape {np.shape(result[1])}. Return a single float.")
-        if not self._masked and result[4] and result[4].get(MASK) is not None:
-            raise InputError(f"The environment gives an {MASK} from step() but not from reset(). Give it from both.")
-        return result
 
 
 def _time_steps(env: VectorEnv, after_step: Callable[[Sequence[Episode]], None]) -> float:

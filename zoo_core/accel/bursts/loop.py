@@ -11,8 +11,7 @@ from zoo_core.accel.bursts.minibatches import Minibatches
 from zoo_core.accel.bursts.steps import copy_bytes
 from zoo_core.accel.bursts.tape import Branch, Instruction, NotCompilable, Slot, Tape, map_leaves
 from zoo_core.accel.codegen import native
-from zoo_core.accel.codegen.arithmetic import OUT_OF_RANGE
-from zoo_core.accel.codegen.assembly import Function, Index, Vector
+from zoo_core.accel.codegen.assembly import OUT_OF_RANGE, Function, Index, Vector
 from zoo_core.accel.codegen.program import aligned_empty
 from zoo_core.accel.codegen.target import host
 from zoo_core.accel.guards import Guard

@@ -22,8 +22,8 @@ from zoo_core.accel.bursts.tape import (
     recording,
     unwatched,
 )
-from zoo_core.accel.codegen import arithmetic, tiles
-from zoo_core.accel.codegen.assembly import Function, Vector
+from zoo_core.accel.codegen.assembly import OUT_OF_RANGE, Function, Vector
+from zoo_core.accel.codegen.kernels import arithmetic, tiles
 from zoo_core.accel.ir.graph import DOUBLE, INT
 from zoo_core.accel.ir.layout import Layout
 
@@ -102,7 +102,7 @@ def as_array(value: Any, dtype: Any = None) -> np.ndarray:
 
 
 def _status(f: Function, failed: str) -> str:
-    return f.let(f"select i1 {failed}, i64 {arithmetic.OUT_OF_RANGE}, i64 0")
+    return f.let(f"select i1 {failed}, i64 {OUT_OF_RANGE}, i64 0")
 
 
 def copy_bytes(f: Function, target: str, source: str, size: int) -> None:

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+RAISED, OUT_OF_RANGE, DIVIDED_BY_ZERO = 1, 2, 3
+"""What generated code returns in place of 0. RAISED says that a Python exception is set."""
+
 Index = int | str
 """A 64-bit integer: a constant, or the register that holds it."""
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from zoo_core.accel.codegen.expressions import Expression, Term
-from zoo_core.accel.codegen.kernels import Kernel, Map, Reduce, Scatter, Transpose
-from zoo_core.accel.codegen.products import LONGEST_PASS, Product
+from zoo_core.accel.codegen.kernels.expressions import Expression, Term
+from zoo_core.accel.codegen.kernels.loops import Kernel, Map, Reduce, Scatter, Transpose
+from zoo_core.accel.codegen.kernels.products import LONGEST_PASS, Product
 from zoo_core.accel.ir.graph import Value
 from zoo_core.accel.ir.layout import Layout, merge_axes
 

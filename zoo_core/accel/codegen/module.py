@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo_core.accel.codegen.arithmetic import RAISED
-from zoo_core.accel.codegen.assembly import Function, Index, Vector
-from zoo_core.accel.codegen.expressions import RESULT, pointer
-from zoo_core.accel.codegen.kernels import Kernel
+from zoo_core.accel.codegen.assembly import RAISED, Function, Index, Vector
+from zoo_core.accel.codegen.kernels.expressions import RESULT, pointer
+from zoo_core.accel.codegen.kernels.loops import Kernel
 from zoo_core.accel.codegen.schedule import Buffer, Invoke, Repeat, Run, Step, buffers, flattened
 from zoo_core.accel.codegen.target import Target
 

@@ -10,7 +10,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from zoo_core.accel.codegen.arithmetic import DIVIDED_BY_ZERO, OUT_OF_RANGE
+from zoo_core.accel.codegen.assembly import DIVIDED_BY_ZERO, OUT_OF_RANGE
 from zoo_core.accel.codegen.target import Target, host
 from zoo_core.caching import store
 

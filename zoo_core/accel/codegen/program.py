@@ -27,7 +27,7 @@ class Program:
     """`run()` computes each value of `outputs` into the array paired with it, and makes the calls in `effects`.
 
     Machine code does the same by calling `int64 (*address)(void *table)` on `table.ctypes.data`, which gives 0 or one
-    of the statuses in `arithmetic`. It may first point an input or an output elsewhere, at `table[slot(array)]`.
+    of the statuses in `assembly`. It may first point an input or an output elsewhere, at `table[slot(array)]`.
     With `keeps_packed`, a caller that knows the weights to be those of the last run may set the flag `module.PACKED`.
     """
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core.accel.codegen.fusion import Fusion, Launch, copying
-from zoo_core.accel.codegen.kernels import Kernel, Transpose
+from zoo_core.accel.codegen.kernels.loops import Kernel, Transpose
 from zoo_core.accel.ir.graph import LEAVES, Value
 from zoo_core.accel.ir.layout import Layout
 from zoo_core.accel.ir.primitives import Body, Foreign

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zoo_core.accel.codegen.arithmetic import RAISED
+from zoo_core.accel.codegen.assembly import RAISED
 from zoo_core.api import LEARNING_BOUNDARY
 from zoo_core.envs.wrappers import MASK
 

@@ -17,12 +17,12 @@ from zoo_core.api import EnvRequest, InputError, Spaces, ZooError
 from zoo_core.api.seeding import derive_seed, separate_globals
 from zoo_core.envs.actions import ActionCodec, random_actions
 from zoo_core.envs.batched.copies import SHARED_INSTANCE
+from zoo_core.envs.examining.api_check import ApiCheck
+from zoo_core.envs.examining.slips import MASK_REMEDY, misnamed_mask
 from zoo_core.envs.given.batches import Batch
 from zoo_core.envs.given.instances import as_maker
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.result_checks import Misfit, ResultCheck
-from zoo_core.envs.slips import MASK_REMEDY, misnamed_mask
-from zoo_core.envs.source import ApiCheck
 from zoo_core.envs.spaces import leaves, name_of
 from zoo_core.envs.wrappers import MASK, layers, prepare
 from zoo_core.preprocessors.action_masks import mask_source

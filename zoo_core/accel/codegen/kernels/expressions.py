@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo_core.accel.codegen import arithmetic, tiles
 from zoo_core.accel.codegen.assembly import Function, Vector, kind_of, splat
+from zoo_core.accel.codegen.kernels import arithmetic, tiles
 from zoo_core.accel.ir.layout import Layout
 
 

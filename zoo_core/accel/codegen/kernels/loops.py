@@ -6,11 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from zoo_core.accel.codegen import arithmetic, tiles
 from zoo_core.accel.codegen.assembly import Function, Vector, kind_of, splat, stored_kind
-from zoo_core.accel.codegen.expressions import RESULT, Expression, pointer
+from zoo_core.accel.codegen.kernels import arithmetic, tiles
+from zoo_core.accel.codegen.kernels.expressions import RESULT, Expression, pointer
+from zoo_core.accel.codegen.kernels.tiles import Tile
 from zoo_core.accel.codegen.target import Target
-from zoo_core.accel.codegen.tiles import Tile
 from zoo_core.accel.ir.graph import DOUBLE, FLOAT
 from zoo_core.accel.ir.layout import Layout, Shape
 

@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo_core.accel.codegen.assembly import Function, Vector, kind_of, splat
-from zoo_core.accel.codegen.transcendentals import INLINE
-
-RAISED, OUT_OF_RANGE, DIVIDED_BY_ZERO = 1, 2, 3
-"""What generated code returns in place of 0. RAISED says that a Python exception is set."""
+from zoo_core.accel.codegen.assembly import DIVIDED_BY_ZERO, OUT_OF_RANGE, Function, Vector, kind_of, splat
+from zoo_core.accel.codegen.kernels.transcendentals import INLINE
 
 _INSTRUCTIONS = {"Add": "add", "Sub": "sub", "Mul": "mul", "And": "and", "Or": "or", "Xor": "xor"}
 _COMPARISONS = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge"}

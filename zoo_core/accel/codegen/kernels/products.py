@@ -7,12 +7,12 @@ from itertools import product
 
 import numpy as np
 
-from zoo_core.accel.codegen import tiles
 from zoo_core.accel.codegen.assembly import Function, Index, Vector, splat, stored_kind
-from zoo_core.accel.codegen.expressions import RESULT, Expression, pointer
+from zoo_core.accel.codegen.kernels import tiles
+from zoo_core.accel.codegen.kernels.expressions import RESULT, Expression, pointer
+from zoo_core.accel.codegen.kernels.tiles import Tile
+from zoo_core.accel.codegen.kernels.transcendentals import INLINE
 from zoo_core.accel.codegen.target import Target
-from zoo_core.accel.codegen.tiles import Tile
-from zoo_core.accel.codegen.transcendentals import INLINE
 from zoo_core.accel.ir.layout import Layout, Shape
 
 LONGEST_PASS = 1024
