@@ -105,7 +105,7 @@ def _register_ids(target: str) -> None:
 
 
 def _pettingzoo_ids() -> dict[str, Callable[..., Any]]:
-    """The parallel form of a game where it has one. Older versions of PettingZoo have no registry."""
+    """The parallel form of a game where it has one."""
     try:
         import pettingzoo
     except ImportError:
@@ -115,7 +115,7 @@ def _pettingzoo_ids() -> dict[str, Callable[..., Any]]:
     return {
         name: functools.partial(pettingzoo.make, kind, name)
         for kind in ("aec", "parallel")
-        for name in getattr(pettingzoo, f"{kind}_registry", ())
+        for name in getattr(pettingzoo, f"{kind}_registry")
     }
 
 

@@ -93,6 +93,7 @@ def _correct_backwards(
     targets: np.ndarray,
     advantages: np.ndarray,
 ) -> None:
+    """Unlike GAE's loop, it works in float64 and takes an exponential a step, so neither serves for the other."""
     steps, rows = rewards.shape
     for t in range(steps - 1, -1, -1):
         for row in range(rows):

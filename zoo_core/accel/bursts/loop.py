@@ -10,6 +10,7 @@ import numpy as np
 from zoo_core.accel.bursts.minibatches import Minibatches
 from zoo_core.accel.bursts.steps import copy_bytes
 from zoo_core.accel.bursts.tape import Branch, Instruction, NotCompilable, Slot, Tape, map_leaves
+from zoo_core.accel.capture.structure import Scope
 from zoo_core.accel.codegen import native
 from zoo_core.accel.codegen.assembly import OUT_OF_RANGE, Function, Index, Vector
 from zoo_core.accel.codegen.program import aligned_empty
@@ -201,26 +202,16 @@ def _gather(f: Function, target: str, column: str, rows: str, count: int, size: 
 
 
 def _result_reader(result: Any, stacks: list[np.ndarray]) -> Callable[[int], list[Any]]:
-    """Gives each turn's result as the update itself would. The source holds only our templates and numbered names."""
-    scope: dict[str, Any] = {}
-    remaining = iter(stacks)
+    """Gives each turn's result as the update itself would."""
+    scope, remaining = Scope(), iter(stacks)
 
-    def named(value: Any) -> str:
-        scope[name := f"v{len(scope)}"] = value
-        return name
-
-    def source(item: Any) -> str:
-        if type(item) is Slot:
-            if not item.buffer.flags.c_contiguous:
+    def leaf_source(leaf: Any) -> str:
+        if type(leaf) is Slot:
+            if not leaf.buffer.flags.c_contiguous:
                 raise NotCompilable("returns an array that is not contiguous")
-            return named(next(remaining)) + (".item(n)" if item.is_number else "[n, ...].copy()")
-        if isinstance(item, dict):
-            return "{" + "".join(f"{named(key)}: {source(value)}, " for key, value in item.items()) + "}"
-        if isinstance(item, tuple | list):
-            items = "(" + "".join(f"{source(each)}, " for each in item) + ")"
-            return items if type(item) is tuple else f"{named(getattr(type(item), '_make', type(item)))}({items})"
-        if not isinstance(item, None | bool | int | float | str):
-            raise NotCompilable(f"returns a {type(item).__name__} that no step made")
-        return named(item)
+            return scope.name_for(next(remaining)) + (".item(n)" if leaf.is_number else "[n, ...].copy()")
+        if not isinstance(leaf, None | bool | int | float | str):
+            raise NotCompilable(f"returns a {type(leaf).__name__} that no step made")
+        return scope.name_for(leaf)
 
-    return eval(f"lambda count: [{source(result)} for n in range(count)]", scope)
+    return eval(f"lambda count: [{scope.source_of(result, leaf_source)} for n in range(count)]", scope.names)

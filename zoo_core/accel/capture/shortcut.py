@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.accel.bursts.tape import WATCHED
-from zoo_core.accel.capture.structure import flatten
+from zoo_core.accel.capture.structure import Scope, flatten
 
 Shortcut = Callable[[Any, Callable[..., Any]], Callable[..., Any]]
 """Given the trace that counts the calls, and the function that takes any other call, makes the function to call."""
@@ -16,18 +16,11 @@ Shortcut = Callable[[Any, Callable[..., Any]], Callable[..., Any]]
 def shortcut(
     example: tuple[Any, ...], inputs: Sequence[np.ndarray], ready: Callable[[], bool], finish: Callable[[], Any]
 ) -> Shortcut:
-    """For arguments like `example`, if `ready()`: copy them to `inputs` and give `finish()`.
-
-    The source holds only our templates and numbered names.
-    """
-    scope: dict[str, Any] = {"__name__": __name__, "ready": ready, "finish": finish, "watched": WATCHED}
-    buffers, numbers = iter(inputs), count()
+    """For arguments like `example`, if `ready()`: copy them to `inputs` and give `finish()`."""
+    scope = Scope(__name__=__name__, ready=ready, finish=finish, watched=WATCHED)
+    named, buffers, numbers = scope.name_for, iter(inputs), count()
     tests: list[str] = []
     copies: list[str] = []
-
-    def named(value: Any) -> str:
-        scope[name := f"v{len(scope)}"] = value
-        return name
 
     def match(place: str, item: Any) -> None:
         if item is None:
@@ -69,6 +62,6 @@ def bind(trace, other):
         return other(*args)
     return call
 """,
-        scope,
+        scope.names,
     )
-    return scope["bind"]
+    return scope.names["bind"]

@@ -44,23 +44,32 @@ def builder(tree: Any) -> Callable[[Iterator[Any]], Any]:
     return lambda leaves: tree
 
 
-def copier(tree: Any) -> Callable[[Sequence[np.ndarray]], Any]:
-    """Like `builder`, with copies of the arrays in a list. It is one generated expression, for speed."""
-    scope: dict[str, Any] = {}
-    numbers = count()
+class Scope:
+    """The globals of generated Python, whose source holds only our templates and numbered names."""
 
-    def named(value: Any) -> str:
-        scope[name := f"v{len(scope)}"] = value
+    def __init__(self, **names: Any) -> None:
+        self.names = names
+
+    def name_for(self, value: Any) -> str:
+        self.names[name := f"v{len(self.names)}"] = value
         return name
 
-    def source(item: Any) -> str:
-        if isinstance(item, ARRAY_TYPES):
-            return f"arrays[{next(numbers)}].copy()"
-        if isinstance(item, dict):
-            return "{" + "".join(f"{named(key)}: {source(value)}, " for key, value in item.items()) + "}"
-        if not isinstance(item, tuple | list):
-            return named(item)
-        items = "(" + "".join(f"{source(each)}, " for each in item) + ")"
-        return items if type(item) is tuple else f"{named(getattr(type(item), '_make', type(item)))}({items})"
+    def source_of(self, tree: Any, leaf_source: Callable[[Any], str]) -> str:
+        """An expression that builds the tuples, lists and dicts of `tree` around the expressions for its leaves."""
+        if isinstance(tree, dict):
+            pairs = (f"{self.name_for(key)}: {self.source_of(item, leaf_source)}, " for key, item in tree.items())
+            return "{" + "".join(pairs) + "}"
+        if not isinstance(tree, tuple | list):
+            return leaf_source(tree)
+        items = "(" + "".join(f"{self.source_of(item, leaf_source)}, " for item in tree) + ")"
+        return items if type(tree) is tuple else f"{self.name_for(getattr(type(tree), '_make', type(tree)))}({items})"
 
-    return eval(f"lambda arrays: {source(tree)}", scope)
+
+def copier(tree: Any) -> Callable[[Sequence[np.ndarray]], Any]:
+    """Like `builder`, with copies of the arrays in a list. It is one generated expression, for speed."""
+    scope, numbers = Scope(), count()
+
+    def leaf_source(leaf: Any) -> str:
+        return f"arrays[{next(numbers)}].copy()" if isinstance(leaf, ARRAY_TYPES) else scope.name_for(leaf)
+
+    return eval(f"lambda arrays: {scope.source_of(tree, leaf_source)}", scope.names)

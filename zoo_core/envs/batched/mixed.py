@@ -10,11 +10,9 @@ import numpy as np
 
 from zoo_core.api import EnvCall, Episode, Extra, Spaces, Stateful, VectorEnv
 from zoo_core.api.layouts import extra_arrays
-from zoo_core.envs.batched.rows import step_arrays
+from zoo_core.envs.batched.rows import STEP_RESULTS, step_arrays
 from zoo_core.envs.source import Source
 from zoo_core.envs.worlds.vector import WorldsEnv
-
-_RESULTS = ("rewards", "successors", "successor_masks", "terminated", "truncated", "resets")
 
 
 class Clock(Stateful):
@@ -134,7 +132,7 @@ class MixedEnv(VectorEnv):
             finished = env.step(actions[rows])
             clock.episodes += env.ended if isinstance(env, WorldsEnv) else len(finished)
             episodes += _note(finished, clock, rows)
-            for name in _RESULTS:
+            for name in STEP_RESULTS:
                 if (values := getattr(env, name)) is not None:
                     getattr(self, name)[rows] = values
         self._tick += 1
@@ -159,7 +157,7 @@ class MixedEnv(VectorEnv):
                 closing.callback(env.close)
 
     def _clear(self) -> None:
-        for name in _RESULTS:
+        for name in STEP_RESULTS:
             if (array := getattr(self, name)) is not None:
                 array.fill(name == "successor_masks")
 

@@ -12,6 +12,9 @@ from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.wrappers import MASK
 
+STEP_RESULTS = ("rewards", "successors", "successor_masks", "terminated", "truncated", "resets")
+"""The arrays of a `VectorEnv` that show what the last step led to."""
+
 _FEW_FLOATS = 32
 
 

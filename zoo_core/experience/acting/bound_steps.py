@@ -8,9 +8,8 @@ import numpy as np
 from zoo_core.accel.codegen.module import PACKED
 from zoo_core.accel.routine import Call, Move, Routine
 from zoo_core.api import Episode, Extra, Rollout, VectorEnv
+from zoo_core.envs.batched.rows import STEP_RESULTS
 from zoo_core.experience.acting.plain_steps import PlainSteps
-
-STEP_RESULTS = ("rewards", "successors", "successor_masks", "terminated", "truncated", "resets")
 
 
 class BoundPolicy(NamedTuple):

@@ -18,7 +18,8 @@ from zoo_core.accel.codegen.target import host
 from zoo_core.accel.routine import Call
 from zoo_core.api import Episode, Extra, Rollout, RunError, VectorEnv
 from zoo_core.envs.batched.parallel import ParallelVectorEnv
-from zoo_core.experience.acting.bound_steps import STEP_RESULTS, BoundPolicy, BoundSteps
+from zoo_core.envs.batched.rows import STEP_RESULTS
+from zoo_core.experience.acting.bound_steps import BoundPolicy, BoundSteps
 from zoo_core.experience.acting.rollouts import empty_rollout, in_order_of_ending, part_of
 
 if TYPE_CHECKING:
