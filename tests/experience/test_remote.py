@@ -94,3 +94,11 @@ def test_native_batches_resume_with_new_episodes():
     assert not remote.collect(1).states.any()
     with pytest.raises(InputError, match="saved in 2 batches"):
         twins.remote(3).load_state_dict(state)
+
+
+def test_a_checkpoint_of_more_copies_is_refused():
+    twins = Twins(source_of(Walk))
+    state = twins.local().state_dict()
+    state["env"]["copies"] *= 2
+    with pytest.raises(InputError, match="num_envs"):
+        twins.remote(2).load_state_dict(state)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay_worlds import SCALAR, World, chain
+from zoo_core.accel import Accelerator
 from zoo_core.api import ActionLayout, InputError, ObservationLayout, Part, RunError, Spaces
 from zoo_core.experience import Replay, ReplayConfig, TransitionStorage
 from zoo_core.experience.replay import storage
@@ -208,3 +209,35 @@ def test_an_unsaved_buffer_says_so_and_starts_empty(caplog):
         second.load_state_dict(first.state_dict())
     assert "refilled" in caplog.text
     assert (len(second), second.added) == (0, 0)
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+@pytest.mark.parametrize(
+    ("steps", "size", "remedy"), [(10, 32, None), (10, 10, None), (10, 9, "at least 10"), (20, 32, "buffer_size=16")]
+)
+def test_a_buffer_comes_back_at_another_size_only_if_no_slot_moves(steps, size, remedy, prioritized):
+    first, second = make(prioritized=prioritized), make(prioritized=prioritized, buffer_size=size)
+    first.add(chain(list(range(steps))))
+    if remedy:
+        with pytest.raises(InputError, match=remedy):
+            second.load_state_dict(first.state_dict())
+    else:
+        second.load_state_dict(first.state_dict())
+        assert by_id(second, lambda batch: batch.returns) == {step: step for step in range(steps)}
+
+
+def test_a_copy_of_a_buffer_saves_its_own_priorities():
+    original = make(prioritized=True, priority_alpha=1)
+    original.add(chain([0, 0]))
+    twin = copy.deepcopy(original)
+    twin.update_priorities(np.array([0, 1]), np.array([3.0, 5.0]))
+    assert (leaves(original), leaves(twin)) == ([1, 1], [3, 5])
+
+
+def test_an_update_of_a_burst_may_add_to_the_buffer():
+    """The add that binds the arrays, the 16th, falls in the turn that the burst watches, its third."""
+    replay, rollout = make(buffer_size=64), chain([1])
+    for _ in range(13):
+        replay.add(rollout)
+    Accelerator().burst(lambda: replay.add(rollout))(20)
+    assert replay.added == 33

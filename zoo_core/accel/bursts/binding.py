@@ -1,11 +1,12 @@
 """A few numba calls on fixed arrays as one call of machine code, which spares numba's look at each argument."""
 
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
-from zoo_core.accel.bursts.tape import Instruction, NotCompilable, Tape, watching
+from zoo_core.accel.bursts.tape import WATCHED, Instruction, NotCompilable, Tape, watching
 from zoo_core.accel.codegen import native
 from zoo_core.accel.codegen.assembly import Function
 from zoo_core.accel.codegen.target import host
@@ -17,6 +18,8 @@ def bind_launches(work: Callable[[], Any]) -> tuple[Callable[[], None], Any] | N
     Nothing is guarded: the caller must know that the same arrays and numbers are still meant. Gives None if `work`
     cannot be recorded.
     """
+    if get_ident() in WATCHED:  # by a burst, whose own watch this one would end
+        return None
     tape, f = Tape(set()), Function()
     tape.in_step = True
     try:

@@ -85,6 +85,11 @@ def join_env_states(states: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def split_env_state(state: Mapping[str, Any], copies: Sequence[slice]) -> list[Any]:
+    if "copies" in state and len(state["copies"]) != copies[-1].stop:
+        raise InputError(
+            f"The checkpoint holds {len(state['copies'])} environment copies, and this run has {copies[-1].stop}. "
+            "Resume with the `num_envs` that the run began with, or begin a new run with --init-from."
+        )
     if "memories" in state:  # of the opponents in all copies together, as format 1 kept them
 
         def part(memory: np.ndarray, share: slice) -> np.ndarray:

@@ -163,6 +163,14 @@ class TransitionStorage:
         return {"counts": self._counts, "latest": self._latest, **filled}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        # An id's slot is `id % capacity`, so the size can change only while no slot has been used twice.
+        added, slots = int(state["counts"][_ADDED]), len(state["frames"])
+        if slots != min(added, self.capacity):
+            fitting = f"buffer_size={slots}" if slots < added else f"a buffer_size of at least {slots}"
+            raise InputError(
+                f"The saved replay buffer holds {slots:,} transitions, and cannot be laid out in one of "
+                f"{self.capacity:,}. Resume with {fitting}, or begin a new run with --init-from."
+            )
         for name, array in {"counts": self._counts, "latest": self._latest, **self._arrays}.items():
             array[: len(state[name])] = state[name]
 

@@ -21,8 +21,13 @@ class SumTree:
             self.first_leaf += width
             width *= _FAN_OUT
         self.nodes = np.zeros(self.first_leaf + capacity + _FAN_OUT)
-        self.values = self.nodes[self.first_leaf : self.first_leaf + capacity]
-        self.values.flags.writeable = False
+
+    @property
+    def values(self) -> np.ndarray:
+        """A read-only view. It is made afresh, since in a copy of the tree a stored view would part from `nodes`."""
+        values = self.nodes[self.first_leaf : -_FAN_OUT]
+        values.flags.writeable = False
+        return values
 
     @property
     def total(self) -> float:
