@@ -191,6 +191,27 @@ def test_a_checkpoint_keeps_every_remembered_call_and_only_the_last_old_value():
     assert restored.get_attr("level") == [319] * 3
 
 
+@pytest.mark.parametrize("env", [Course, SnapshotCourse])
+@pytest.mark.parametrize("steps", [0, 9])
+def test_a_remembered_call_is_repeated_with_the_value_that_it_read(env, steps):
+    class Unlocking(env):
+        unlocked = ()
+
+        def unlock(self):
+            self.unlocked += (self.level,)
+
+    original, restored = (collector_of(source_of(Unlocking)) for _ in range(2))
+    for level in (2, 3):
+        original.set_attr("level", 9)
+        original.set_attr("level", level)
+        original.call("unlock", remember=True)
+    if steps:
+        original.collect(steps)
+    assert len(original.state_dict()["env"]["copies"][0]["changes"]) == 4
+    restored.load_state_dict(original.state_dict())
+    assert restored.get_attr("unlocked") == [(2, 3)] * 3
+
+
 def test_a_copy_that_cannot_be_restored_still_gets_the_changes():
     original, restored = (collector_of(source_of(Course)) for _ in range(2))
     original.collect(1)

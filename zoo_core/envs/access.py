@@ -15,8 +15,8 @@ BEFORE_RESET = -1
 class EnvHandle:
     """Finds attributes in `layers`, outermost first.
 
-    A copy is restored by replaying its episode, so a change is logged with the step at which it was made. Of the values
-    that an attribute was given before the episode, only the last is kept.
+    A copy is restored by replaying its episode, so a change is logged with the step at which it was made. Changes from
+    before the episode are all repeated before its reset.
     """
 
     def __init__(self, layers: Iterable[Any]) -> None:
@@ -45,18 +45,15 @@ class EnvHandle:
         else:
             result = self.get(name) if request.kind == "get" else self.get(name)(*args, **kwargs)
         if request.remember:
-            if request.kind == "set":
-                self._log = [entry for entry in self._log if (entry[0], entry[1].name) != (step, name)]
             self._log.append((step, copy.deepcopy(request._replace(copies=None))))
+            if request.kind == "set":
+                self._log = without_overwritten(self._log)
             self._changed_in_episode, self._last_number = True, request.number or self._last_number
         return copy.deepcopy(result)
 
     def begin_episode(self) -> None:
         if self._changed_in_episode:
-            last = {request.name: request for _, request in self._log}
-            self._log = [
-                (BEFORE_RESET, each) for _, each in self._log if each.kind == "call" or each is last[each.name]
-            ]
+            self._log = without_overwritten([(BEFORE_RESET, request) for _, request in self._log])
             self._changed_in_episode = False
 
     def state_dict(self) -> dict[str, Any]:
@@ -99,6 +96,20 @@ class EnvHandle:
                 return layer
         known = [each for each in dir(self._layers[-1]) if not each.startswith("_")]
         raise unknown("environment attribute", name, known, "Give the environment that attribute.")
+
+
+def without_overwritten(changes: Sequence[tuple[int, EnvCall]]) -> list[tuple[int, EnvCall]]:
+    """Drops each value that is set again at the same step, unless a call in between may have read it."""
+    kept, set_later = [], set[tuple[Any, ...]]()
+    for step, request in reversed(changes):
+        if request.kind != "set":
+            set_later.clear()
+        elif (key := (step, request.name, request.copies)) in set_later:
+            continue
+        else:
+            set_later.add(key)
+        kept.append((step, request))
+    return kept[::-1]
 
 
 def dispatch_to(copies: Sequence[Any], request: EnvCall) -> list[tuple[int, Any]]:

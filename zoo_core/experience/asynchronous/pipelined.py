@@ -15,6 +15,7 @@ import numpy as np
 from zoo_core.accel import Accelerator
 from zoo_core.api import EnvCall, EnvSource, Policy, RunError, VectorEnv, require_memory
 from zoo_core.api.layouts import extra_bytes
+from zoo_core.envs.access import BEFORE_RESET, without_overwritten
 from zoo_core.envs.batched.shares import split_rows
 from zoo_core.executors.arrays import Broadcast
 from zoo_core.executors.host import Failure
@@ -246,9 +247,8 @@ class PipelinedCollector(AsyncCollector):
     def _miss(self, call: Order | EnvCall | None) -> None:
         """Keep a change to a retired worker's copies for a resume, in which they come back."""
         if isinstance(call, EnvCall) and call.remember:
-            outdated = ("set", call.name, call.copies) if call.kind == "set" else None
-            self._missed = [each for each in self._missed if (each.kind, each.name, each.copies) != outdated]
-            self._missed.append(copy.deepcopy(call))
+            changes = [(BEFORE_RESET, each) for each in (*self._missed, copy.deepcopy(call))]
+            self._missed = [each for _, each in without_overwritten(changes)]
 
     def _ask_spare(self, copies: list[int], request: EnvCall) -> list[tuple[int, Any]]:
         """Hindsight replay asks for rewards at every episode's end. Any unchanged copy knows them, without the wait."""
