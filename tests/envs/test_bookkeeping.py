@@ -1,6 +1,7 @@
 """The usual slips in a hand-written PettingZoo game are named, at whichever step they first show."""
 
 import contextlib
+import copy
 
 import numpy as np
 import pytest
@@ -60,6 +61,38 @@ class Turns(Game, pettingzoo.AECEnv):
         return None
 
 
+class Knockout(Game, pettingzoo.AECEnv):
+    """It has snapshots. "c" never moves, and may be knocked out. The two moves between one's turns pay -1 and 1."""
+
+    possible_agents = ("a", "b", "c")
+    FIELDS = ("moves", "agents", "agent_selection", "rewards", "_cumulative_rewards", "terminations")
+
+    def reset(self, seed=None, options=None):
+        self.moves, self.agents, self.agent_selection = 0, ["a", "b", "c"], "a"
+        self.rewards, self._cumulative_rewards = dict.fromkeys("abc", 0), dict.fromkeys("abc", 0)
+        self.terminations, self.truncations = dict.fromkeys("abc", False), dict.fromkeys("abc", False)
+        self.infos = {name: {} for name in "abc"}
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover]:
+            return self._was_dead_step(action)
+        self.moves += 1
+        self._cumulative_rewards[mover] = 0
+        self.rewards = dict.fromkeys(self.agents, (-1) ** self.moves)
+        self.terminations = {name: self.moves == 8 or (name == "c" and self.slip == "out") for name in self.agents}
+        self.agent_selection = "b" if mover == "a" else "a"
+        self._accumulate_rewards()
+        self._deads_step_first()
+        return None
+
+    def state_dict(self):
+        return copy.deepcopy({name: getattr(self, name) for name in self.FIELDS})
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
 class Together(Game, pettingzoo.ParallelEnv):
     def reset(self, seed=None, options=None):
         self.moves, self.agents = 0, ["a", "b"]
@@ -109,6 +142,21 @@ def test_a_correct_game_passes(game, slip):
 def test_a_slip_is_named(game, slip, message):
     with pytest.raises(ZooError, match=message):
         scores(game, slip)
+
+
+@pytest.mark.parametrize("slip", [None, "out"])
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_correct_game_passes_after_a_snapshot_is_loaded(slip, steps):
+    source = examine_env(RunSettings.parse({"env": Knockout, "env_args": {"slip": slip}})).source
+    with contextlib.closing(source.open(range(4))) as original, contextlib.closing(source.open(range(4))) as restored:
+        actions = np.zeros((4, 1), np.int64)
+        original.reset()
+        for _ in range(steps):
+            original.step(actions)
+        restored.load_state_dict(original.state_dict())
+        for _ in range(6):
+            assert restored.step(actions) == original.step(actions)
+            assert restored.rewards.tolist() == original.rewards.tolist()
 
 
 def test_one_game_cannot_serve_as_several_copies():

@@ -108,7 +108,7 @@ def test_a_lost_share_is_cut_off_and_begins_new_episodes(fault, deadline, worker
     assert f"{list(range(4))[lost]} were lost" in caplog.text
 
 
-def test_a_checkpoint_just_after_a_loss_can_be_loaded(processes):
+def test_a_checkpoint_just_after_a_loss_can_be_loaded(processes, caplog):
     source, before = source_of(Walk), psutil.Process().children()
     env = started(ParallelVectorEnv(source, 4, processes, 2))
     trace(env, 11)
@@ -117,6 +117,7 @@ def test_a_checkpoint_just_after_a_loss_can_be_loaded(processes):
     restored = source.open(range(4))
     restored.load_state_dict(env.state_dict())
     assert restored.resets.tolist() == [False, False, True, True]
+    assert "[2, 3] did not come back" in caplog.text
     trace(env, 1)
     assert_equal(env.observations[2:], restored.observations[2:])
 

@@ -184,7 +184,7 @@ class LocalVectorEnv(EncodedRows, VectorEnv):
                 self._begin_episode(row, copy.next_episode)
                 self.resets[row] = self._flags_set = True
                 lost.append(copy.index)
-                if "actions" in saved and len(saved["actions"]) < saved["length"]:
+                if "actions" in saved and saved["length"] > MAX_LOGGED_ACTIONS:
                     overlong.append(copy.index)
             elif self._recorder is not None:
                 self._recorder.load_state_dict(row, saved)

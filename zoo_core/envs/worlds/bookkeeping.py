@@ -40,6 +40,10 @@ class TurnLedger:
             raise Misfit("no `agent_selection` after reset()", "Set it there to the agent that moves first.")
         self._owed, self._last_paid, self._present = {}, {}, set()
 
+    def resume(self, game: Any) -> None:
+        """After the game has loaded a snapshot. What each agent is owed is then unknown, which NaN stands for."""
+        self._owed, self._last_paid, self._present = dict.fromkeys(game.agents, math.nan), {}, set(game.agents)
+
     def after_move(self, game: Any) -> None:
         if gone := self._present.difference(game.agents):
             raise Misfit(

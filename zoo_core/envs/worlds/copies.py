@@ -235,7 +235,7 @@ class WorldCopy:
 
     def _load_snapshot(self, state: Mapping[str, Any]) -> None:
         self.cut_off()
-        self.world.game.load_state_dict(copy.deepcopy(state["game"]))
+        self.world.load_snapshot(copy.deepcopy(state["game"]))
         self._births, self._seat = state["births"], state["seat"]
         for name, number, saved in state["living"]:
             side = None if number is None else self.sides[number]

@@ -83,6 +83,11 @@ class World(gymnasium.Env):
         except Misfit as misfit:
             raise self._fault(misfit) from None
 
+    def load_snapshot(self, state: Any) -> None:
+        self.game.load_state_dict(state)
+        if self.turn_based:
+            self._ledger.resume(self.game)
+
     def render(self) -> Any:
         return self.game.render()
 
