@@ -65,6 +65,18 @@ class MaskInInfo(Counter):
         return *super().step(action)[:4], {"action_mask": np.arange(3) == self.steps % 3}
 
 
+class MaskInObservation(MaskInInfo):
+    observation_space = Dict(observation=Counter.observation_space, action_mask=Box(0, 1, (3,), bool))
+
+    def reset(self, **how):
+        observation, info = super().reset(**how)
+        return {"observation": observation, **info}, {}
+
+    def step(self, action):
+        observation, *result, info = super().step(action)
+        return {"observation": observation, **info}, *result, {}
+
+
 def sb3(makers):
     return pytest.importorskip("stable_baselines3.common.vec_env").DummyVecEnv(makers)
 
@@ -106,6 +118,29 @@ def test_a_batch_trains_and_is_evaluated_under_its_masks(tmp_path, caplog, kind,
     assert result.eval_return == (3 + 6 + 3) / 3
     assert "a resume begins new episodes" in caplog.text
     assert not any(each.closed for each in batch.envs)
+
+
+@pytest.mark.parametrize("env", [MaskInInfo, MaskInObservation])
+@pytest.mark.parametrize("kind", BATCHES)
+def test_a_truncated_episode_keeps_its_last_mask(kind, env):
+    with contextlib.closing(source_of(lambda: BATCHES[kind]([partial(env, 5)])).open([0])) as batch:
+        batch.reset()
+        for _ in range(5):
+            batch.step(batch.masks.argmax(1)[:, None])
+        assert batch.truncated.all()
+        assert batch.successor_masks.tolist() == [[False, False, True]]
+
+
+def test_a_batch_of_masks_for_logits_is_refused():
+    class Additive(Counter):
+        def reset(self, **how):
+            return super().reset(**how)[0], {"action_mask": np.array([0, 0, -np.inf])}
+
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": np.array([0, 0, -np.inf])}
+
+    with pytest.raises(InputError, match="must hold 1 or True"):
+        source_of(partial(batch_of, "NextStep", Additive))
 
 
 def test_replay_holds_no_step_that_only_reset_a_row(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -18,6 +19,14 @@ _METHOD = "action_masks"
 _STEP = "(observations, rewards, terminations, truncations, infos)"
 
 
+class Final(NamedTuple):
+    """How an episode ended, in a row that has already begun its next one."""
+
+    observation: Any
+    mask: Any
+    """None unless it came with the observation or the info, since `action_masks()` can be asked only too late."""
+
+
 class BatchStep(NamedTuple):
     observations: Any
     masks: Any
@@ -25,8 +34,7 @@ class BatchStep(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    finals: Mapping[int, Any]
-    """The last observation of each row that has already begun its next episode."""
+    finals: Mapping[int, Final]
     info_of: Callable[[int], Mapping[str, Any]]
 
 
@@ -83,9 +91,9 @@ class Batch(gymnasium.Env):
             return without_mask(observations), observations[MASK]
         return observations, self._ask_masks() if masks is None and self._ask_masks else masks
 
-    def _final(self, observation: Any) -> Any:
+    def _final(self, observation: Any, mask: Any = None) -> Final:
         self._check_one.reset((observation, {}))
-        return without_mask(observation) if self._masks_inside else observation
+        return Final(without_mask(observation), observation[MASK]) if self._masks_inside else Final(observation, mask)
 
     def _column(self, name: str, values: Any, flags: bool = False) -> np.ndarray:
         column = np.asarray(values)
@@ -142,7 +150,9 @@ class GymnasiumBatch(Batch):
             }
         elif ended.any():
             self._check.reset((observations, {}))
-            finals = {row: self._final(row_of(observations, row, copy=True)) for row in np.flatnonzero(ended).tolist()}
+            for row in np.flatnonzero(ended).tolist():
+                mask = None if masks is None else deepcopy(row_of(masks, row))
+                finals[row] = self._final(row_of(observations, row, copy=True), mask)
             observations, fresh = self.inner.reset(options={"reset_mask": ended.copy()})
             if masks is not None and MASK in fresh:
                 masks = [(fresh[MASK] if over else masks)[row] for row, over in enumerate(ended)]
@@ -151,10 +161,11 @@ class GymnasiumBatch(Batch):
             *self._shown(observations, masks), rewards, terminated, truncated, finals, lambda row: _info_of(last, row)
         )
 
-    def _final_of(self, row: int, observations: Any, infos: Mapping[str, Any], terminated: np.ndarray) -> Any:
+    def _final_of(self, row: int, observations: Any, infos: Mapping[str, Any], terminated: np.ndarray) -> Final:
         finals = infos.get("final_obs", infos.get("final_observation"))
         if finals is not None and (final := row_of(finals, row)) is not None:
-            return self._final(final)
+            mask = _info_of(infos.get("final_info", {}), row).get(MASK) if MASK in infos else None
+            return self._final(final, mask)
         if terminated[row]:  # nothing is learnt from what follows a real ending
             return self._final(row_of(observations, row))
         raise Misfit("no infos['final_obs'] for a truncated episode", "Give it: values are bootstrapped from it.")
@@ -200,7 +211,7 @@ class SB3Batch(Batch):
                 raise Misfit(
                     "no terminal_observation for a truncated episode", "Give it: values are bootstrapped from it."
                 )
-            finals[row] = self._final(row_of(observations, row) if final is None else final)
+            finals[row] = self._final(row_of(observations, row) if final is None else final, infos[row].get(MASK))
             shown[row] = self._reset_infos()[row]
         return BatchStep(
             *self._shown(observations, _masks_in(shown)),

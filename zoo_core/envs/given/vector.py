@@ -128,7 +128,7 @@ class BatchVectorEnv(NativeVectorEnv):
             self._observation_codec.write_rows(arrays["observations"], step.observations)
             arrays["successors"][...] = arrays["observations"]
             for row, final in step.finals.items():
-                self._write_final(row, final)
+                self._write_final(row, final.observation)
         except ValueError as error:
             raise Misfit(
                 f"an observation that does not fit its space: {error}", "Correct the one or the other."
@@ -149,7 +149,7 @@ class BatchVectorEnv(NativeVectorEnv):
         masks, ended = self._all["masks"], step.terminated | step.truncated
         unused = ended if self._batch.resets_late else np.zeros_like(ended)
         masks.fill(True)
-        if isinstance(step.masks, np.ndarray) and step.masks.shape == masks.shape:
+        if isinstance(step.masks, np.ndarray) and step.masks.shape == masks.shape and _are_flags(step.masks):
             masks[...] = step.masks
         else:
             for row in range(len(masks)):
@@ -157,18 +157,31 @@ class BatchVectorEnv(NativeVectorEnv):
                     if not unused[row]:
                         raise Misfit(f"no {MASK} for row {row}", "Give one at every step and reset.")
                     continue
-                try:
-                    masks[row] = self._action_codec.encode_mask(mask)
-                except ValueError as error:
-                    raise Misfit(f"a wrong mask: {error}", "Give a flag for each option.") from error
+                masks[row] = self._encode_mask(mask)
         empty = ~np.logical_or.reduceat(masks, self._choice_starts, 1).all(1)
         if (empty & ~unused).any():
             raise Misfit(
                 f"an {MASK} that allows no action in row {np.argmax(empty & ~unused)}", "Allow one, or end the episode."
             )
         masks[empty] = True
-        self._all["successor_masks"][...] = masks
-        self._all["successor_masks"][list(step.finals)] = True
+        successor_masks = self._all["successor_masks"]
+        successor_masks[...] = masks
+        for row, final in step.finals.items():
+            successor_masks[row] = True
+            if final.mask is not None and not step.terminated[row]:  # a value is bootstrapped from what it allows
+                flags = self._encode_mask(final.mask)
+                successor_masks[row] = flags if np.logical_or.reduceat(flags, self._choice_starts).all() else True
+
+    def _encode_mask(self, mask: Any) -> np.ndarray:
+        try:
+            return self._action_codec.encode_mask(mask)
+        except ValueError as error:
+            raise Misfit(f"a wrong mask: {error}", "Give a flag for each option.") from error
 
     def _fault(self, misfit: Misfit) -> RunError:
         return RunError(f"The batch {self._name}, at its step {self._steps:,}, gave {misfit}")
+
+
+def _are_flags(masks: np.ndarray) -> bool:
+    """Unlike a mask of 0 and -inf to add to the logits, which a cast would turn into its opposite."""
+    return masks.dtype.kind in "bu" or bool((masks == masks.astype(bool)).all())
