@@ -64,11 +64,12 @@ def test_unrolling_equals_stepping(steps, rows, seed, cell):
     torch.testing.assert_close(memory.unroll(inputs.flatten(0, 1), first, resets), torch.cat(outputs))
 
 
-def test_the_normalizer_merges_exactly_and_leaves_flags_alone():
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_normalizer_merges_exactly_and_leaves_flags_alone(dtype):
     normalizer = Normalizer(ObservationLayout((Part("x", (1,)), Part("flag", (1,), categorical=True))))
     values = np.float32([[1000, 1], [1002, 0], [1004, 0], [1006, 1]])
     for batch in (values[:1], values[:0], values[1:]):
-        normalizer.update(batch)
+        normalizer.update(batch.astype(dtype))
     expected = np.stack([np.array([-3, -1, 1, 3]) / np.sqrt(5), values[:, 1]], 1)
     np.testing.assert_allclose(normalizer(torch.from_numpy(values)), expected, rtol=1e-6)
 

@@ -53,7 +53,7 @@ class Normalizer(nn.Module):
 
     def __init__(self, layout: ObservationLayout, enabled: bool = True) -> None:
         super().__init__()
-        self.layout, self._width = layout, math.prod(layout.shape)
+        self.layout, self._width, self._dtype = layout, math.prod(layout.shape), np.dtype(layout.dtype)
         self._columns: dict[str, slice] = {}
         flags: list[bool] = []
         for part in layout.parts:
@@ -84,7 +84,7 @@ class Normalizer(nn.Module):
 
     def measure(self, observations: np.ndarray) -> Moments:
         """The moments of a [rows, ...] batch, for `absorb` here or in another process."""
-        flat = np.ascontiguousarray(observations).reshape(len(observations), self._width)
+        flat = np.ascontiguousarray(observations, self._dtype).reshape(len(observations), self._width)
         moments = Moments(float(len(flat)), np.zeros(len(self._flags)), np.zeros(len(self._flags)))
         if self.enabled:
             _kernels().measure(flat.view(np.float32), moments.mean, moments.squares)
