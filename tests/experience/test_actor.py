@@ -246,6 +246,22 @@ def test_an_episode_comes_in_pieces_and_stops_at_its_cap():
         assert pieces[-1].resets[-1, 0] == ended
 
 
+def test_an_episode_is_played_in_evaluation_mode():
+    class Dropping(Policy):
+        def __init__(self, spaces):
+            super().__init__(None, spaces)
+            self.layers = torch.nn.Sequential(torch.nn.BatchNorm1d(1), torch.nn.Dropout(0.5))
+
+        def forward(self, observations, masks, state, noise):
+            return self.layers(torch.ones_like(observations[:, :1])).round().long(), state
+
+    source = small_envs.source_of(small_envs.Counter, length=20)
+    policy = Dropping(source.spaces)
+    (piece,) = EpisodePlayer(source.open([0]), policy, Accelerator(enabled=False)).play(0, 20)
+    assert piece.actions.ravel().tolist() == [1] * 20
+    assert all(layer.training for layer in policy.modules())
+
+
 @pytest.mark.parametrize("needs_cast", [False, True])
 def test_adding_the_same_arrays_again_equals_adding_copies(needs_cast):
     source = source_of(Walk)

@@ -75,11 +75,7 @@ class Actor:
     def record(self, steps: int, noise: np.ndarray | None) -> Rollout:
         """As `collect`, but the steps of a row that pauses stay where they were in time."""
         env, rollout = self.env, self._begin(steps, noise)
-        if self._modal and any(layer.training for layer in self._modal):
-            with evaluation_mode(self._policy):
-                self._fill(rollout, steps, until_idle=False)
-        else:
-            self._fill(rollout, steps, until_idle=False)
+        self._fill(rollout, steps, until_idle=False)
         rollout.env_steps = steps * env.copies
         for name in self._fields:
             rollout.extras[name][~rollout.active] = 0
@@ -109,6 +105,9 @@ class Actor:
         return rollout
 
     def _fill(self, rollout: Rollout, steps: int, until_idle: bool) -> int:
+        if self._modal and any(layer.training for layer in self._modal):
+            with evaluation_mode(self._policy):
+                return self._fill(rollout, steps, until_idle)
         step = 0
         while step < steps and (not until_idle or np.count_nonzero(self.env.active)):
             start = step

@@ -1,6 +1,7 @@
 """Plays single episodes by the collectors' own path, for algorithms that score whole episodes."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy, Rollout, VectorEnv
 from zoo_core.experience.acting.actor import Actor
 from zoo_core.experience.acting.rollouts import part_of
+from zoo_core.nets.modes import evaluation_mode, modal_layers
 
 _MOST_STEPS, _MOST_BYTES = 512, 4_000_000
 
@@ -27,7 +29,8 @@ class EpisodePlayer:
         self._steps = max(1, min(_MOST_STEPS, _MOST_BYTES // env.spaces.observation.nbytes))
         # Compiles the policy now, so that the first episode's time is that of an episode.
         noise = policy.draw_noise(np.random.default_rng(0), 1, 1)[0] if explore else None
-        self._actor.act(env.observations, env.masks, self._actor.state, noise)
+        with evaluation_mode(policy) if modal_layers(policy) else nullcontext():
+            self._actor.act(env.observations, env.masks, self._actor.state, noise)
 
     def play(self, seed: int, max_steps: int, options: Mapping[str, Any] | None = None) -> Iterator[Rollout]:
         """The episode in pieces, each of which reuses the arrays of the one before.
