@@ -87,6 +87,13 @@ def test_numbers_are_read_from_a_row_of_bytes(dtype):
     assert fast.batch_invariant
 
 
+def test_an_option_that_a_rule_lacks_is_left_to_pytorch():
+    fast = Accelerator().function(lambda x: x.round(decimals=1))
+    for _ in range(4):  # whole numbers, on which the checks cannot tell it from plain rounding
+        fast(np.float32([1, 2]))
+    np.testing.assert_array_equal(fast(np.float32([0.26, 1.74])), np.float32([0.3, 1.7]))
+
+
 def test_a_long_sum_does_not_drift():
     x = np.full((300_000, 2), 0.1, np.float32)
     total, columns = Accelerator().function(lambda x: (x.sum(), x.sum(0)))(x)

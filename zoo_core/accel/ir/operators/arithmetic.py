@@ -1,6 +1,7 @@
 """Elementwise arithmetic, comparisons and logic."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -76,10 +77,15 @@ def _scaled(x: Value, y: Any, alpha: float) -> Value:
     return x.like(y) * alpha
 
 
+def _plain(op: str) -> Callable[[Value], Value]:
+    """It takes no options, so a form such as `round(decimals=2)` is left to PyTorch."""
+    return lambda x: x.map(op)
+
+
 for _name in ("Abs", "Exp", "Log", "Sqrt", "Trunc", "Floor", "Ceil", "Round", "Erf"):
-    promoting(**{_name.lower(): partial(Value.map, op=_name)})
+    promoting(**{_name.lower(): _plain(_name)})
 for _name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh", "Tanh"):
-    promoting(**{_name.lower(): partial(Value.map, op=_name)})
+    promoting(**{_name.lower(): _plain(_name)})
 
 promoting(
     add=lambda x, y, alpha=1: x + _scaled(x, y, alpha),
