@@ -72,3 +72,42 @@ def test_also_saved_adds_up_and_may_be_missing_from_an_older_checkpoint():
     assert (Extended().state_dict(), Replaced().state_dict()) == ({"a": 1, "b": 2, "c": 3}, {"d": 4, "b": 2, "c": 3})
     (owner := Extended()).load_state_dict({"a": 10, "b": 20})
     assert (owner.a, owner.b, owner.c) == (10, 20, 3)
+
+
+def restored(first, second, folder):
+    owners = [Stateful(), Stateful()]
+    for owner, values in zip(owners, (first, second), strict=True):
+        vars(owner).update(values, saved=tuple(values))
+    owners[1].load_state_dict(through_a_file(owners[0], folder))
+    return owners[1]
+
+
+@pytest.mark.parametrize(
+    ("trained", "new"),
+    [
+        (np.array([0.5, 1.5]), np.zeros(2, int)),
+        (np.array([0.1, 0.2]), np.zeros(2, np.float32)),
+        (torch.tensor([0.5, 1.5]), torch.zeros(2, dtype=torch.int64)),
+        (torch.tensor(0.5), torch.tensor(0)),
+    ],
+)
+def test_an_array_whose_dtype_has_changed_is_not_rounded(trained, new, tmp_path):
+    mean = restored({"mean": trained}, {"mean": new}, tmp_path).mean
+    assert (mean.tolist(), mean.dtype) == (trained.tolist(), trained.dtype)
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_attributes_that_began_as_one_array_come_back_apart_if_they_have_parted(library, tmp_path):
+    ones, zeros = library.ones(2), library.zeros(2)
+    apart = restored({"mean": ones, "best": 2 * ones}, {"mean": zeros, "best": zeros}, tmp_path)
+    assert (apart.mean.tolist(), apart.best.tolist()) == ([1, 1], [2, 2])
+    together = restored({"mean": ones, "best": ones}, {"mean": zeros, "best": zeros}, tmp_path)
+    assert together.mean is together.best
+
+
+def test_a_deque_keeps_its_limit_wherever_it_is(tmp_path):
+    trained = {"each": [deque([1, 2], 2)], "by_key": {"a": deque([3], 1)}, "late": deque([4], 1)}
+    owner = restored(trained, {"each": [deque(maxlen=2)], "by_key": {}, "late": None}, tmp_path)
+    for recent in (found := [owner.each[0], owner.by_key["a"], owner.late]):
+        recent.append(9)
+    assert list(map(list, found)) == [[2, 9], [9], [9]]

@@ -14,25 +14,33 @@ _OBJECTS = "<objects>"
 
 
 class Stateful:
-    """Name in `saved` the attributes that change while training.
+    """Gives a class `state_dict` and `load_state_dict`. Name in `saved` the attributes that change while training.
 
     Each may be anything with `state_dict` and `load_state_dict`; a generator of NumPy, PyTorch or `random`; an array,
     a tensor or a parameter; a number, text or None; or a list, tuple, deque or dict of any of these. All but plain data
-    are restored in place, so optimisers and compiled functions keep their hold on them.
+    are restored in place, so optimisers and compiled functions keep their hold on them. An array whose shape or dtype
+    has changed since `__init__` is replaced. A named tuple inside a list or a deque comes back as a plain tuple.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    """The names of the attributes to save. A subclass that sets this replaces the names of its base class."""
     also_saved: ClassVar[tuple[str, ...]] = ()
-    """Names that add to those of the base classes, which `saved` replaces. An older checkpoint may lack them."""
+    """More names, which add to those of the base classes. An older checkpoint may lack them."""
 
     def state_dict(self) -> dict[str, Any]:
-        """The state, which shares memory with the live object: write it out before training goes on."""
+        """Return the state. It shares memory with the live object, so write it out before training goes on."""
         return {name: _state_of(getattr(self, name)) for name in (*self.saved, *_also_saved(self))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
+        filled: dict[int, Any] = {}
         for name in dict.fromkeys((*self.saved, *(name for name in _also_saved(self) if name in state))):
-            current = getattr(self, name)
-            if (restored := _restored(current, state[name], name)) is not current:
+            current, value = getattr(self, name), state[name]
+            # Two attributes may begin as one array, as after `self.best = self.mean`, and part ways later.
+            parted = id(current) in filled and _is_plain_array(current) and not _same_array(current, value)
+            if (restored := _beside(current, value) if parted else _restored(current, value, name)) is current:
+                filled[id(current)] = current
+            else:
                 setattr(self, name, restored)
 
 
@@ -57,7 +65,9 @@ def _state_of(value: Any) -> Any:
         return value.getstate()
     if isinstance(value, dict):
         items: Any = {key: _state_of(item) for key, item in value.items()}
-    elif isinstance(value, list | deque | tuple):
+    elif isinstance(value, deque):
+        items = deque(map(_state_of, value), value.maxlen)
+    elif isinstance(value, list | tuple):
         items = (tuple if isinstance(value, tuple) else list)(map(_state_of, value))
     else:
         return value
@@ -78,17 +88,35 @@ def _restored(current: Any, value: Any, name: str) -> Any:
         current.set_state(value.clone())
     elif isinstance(current, random.Random):
         current.setstate(value)
-    elif hasattr(current, "copy_") and (current.requires_grad or current.shape == getattr(value, "shape", ())):
+    elif hasattr(current, "copy_") and (current.requires_grad or _fits(current, value)):
         current.detach().copy_(value)
-    elif getattr(current, "ndim", 0) and current.shape == getattr(value, "shape", None):
+    elif getattr(current, "ndim", 0) and _fits(current, value):
         current[...] = value
     elif isinstance(current, dict) and isinstance(value, dict):
         return _restored_dict(current, value, name)
-    elif isinstance(current, list | deque | tuple) and isinstance(value, list | tuple):
+    elif isinstance(current, list | deque | tuple) and isinstance(value, list | deque | tuple):
         return _restored_sequence(current, value, name)
     else:
-        return value
+        return _beside(current, value)
     return current
+
+
+def _is_plain_array(value: Any) -> bool:
+    return hasattr(value, "shape") and not _holds_objects(value)
+
+
+def _fits(array: Any, value: Any) -> bool:
+    """Copying into another dtype would round, as when zeros of float32 have since become sums in float64."""
+    return hasattr(value, "shape") and (value.shape, str(value.dtype)) == (array.shape, str(array.dtype))
+
+
+def _same_array(array: Any, value: Any) -> bool:
+    return _fits(array, value) and bool((array == _beside(array, value)).all())
+
+
+def _beside(current: Any, value: Any) -> Any:
+    """A tensor that replaces another goes to the same device."""
+    return value.to(current.device) if hasattr(current, "copy_") and hasattr(value, "copy_") else value
 
 
 def _restored_dict(current: dict[Any, Any], value: dict[Any, Any], name: str) -> Any:
@@ -118,7 +146,7 @@ def _restored_sequence(current: Any, value: Any, name: str) -> Any:
 
 def _item(current: Any, value: Any, name: str) -> Any:
     """Arrays within a container are replaced, since several items may be one array, as in `[zeros] * 4`."""
-    return value if hasattr(current, "shape") and not _holds_objects(current) else _restored(current, value, name)
+    return _beside(current, value) if _is_plain_array(current) else _restored(current, value, name)
 
 
 def _holds_objects(value: Any) -> bool:

@@ -7,6 +7,7 @@ import logging
 import math
 import struct
 import zipfile
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -135,13 +136,15 @@ def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
     if isinstance(value, list | tuple):
         items = [_encode(item, arrays, where) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, deque):
+        return {"deque": [_encode(list(value), arrays, where), value.maxlen]}
     if isinstance(value, bytes):
         return {"bytes": _encode(np.frombuffer(value, np.uint8), arrays, where)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     raise RunError(
         f"A checkpoint cannot hold the {type(value).__name__} at {where}. Make state_dict() give only numbers, text, "
-        "bytes, arrays, tensors, and lists, tuples and dicts of them."
+        "bytes, arrays, tensors, and lists, tuples, deques and dicts of them."
     )
 
 
@@ -156,6 +159,8 @@ def _decode(data: Any, archive: zipfile.ZipFile) -> Any:
             return {_decode(key, archive): _decode(value, archive) for key, value in body}
         case "tuple":
             return tuple(_decode(body, archive))
+        case "deque":
+            return deque(_decode(body[0], archive), body[1])
         case "tensor":
             return torch.from_numpy(_decode(body, archive))
         case "bytes":
