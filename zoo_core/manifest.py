@@ -176,12 +176,12 @@ def zoo_observers() -> list[ObserverSpec]:
         ObserverSpec(
             name="tensorboard",
             summary="Curves and hyperparameters for TensorBoard",
-            target="zoo_core.training.monitoring.tensorboard:TensorBoard",
+            target="zoo_core.training.observers.tensorboard:TensorBoard",
             default=True,
         ),
         *(
             ObserverSpec(
-                name=name, summary=summary, target=f"zoo_core.training.monitoring.{target}", uses_network=name != "csv"
+                name=name, summary=summary, target=f"zoo_core.training.observers.{target}", uses_network=name != "csv"
             )
             for name, target, summary in [
                 ("csv", "csv_file:Csv", "metrics.csv and settings.csv in the run's folder"),

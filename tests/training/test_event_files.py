@@ -5,7 +5,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from zoo_core.training.monitoring.event_files import framed, hyperparameters
+from zoo_core.training.observers.event_files import framed, hyperparameters
 
 
 def test_records_and_hyperparameters_are_those_that_tensorboard_writes(monkeypatch):

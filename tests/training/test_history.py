@@ -8,7 +8,7 @@ import pytest
 import zoo_core
 from saved_policy_worlds import Sampled, short_run
 from zoo_core.api import InputError, RunInfo
-from zoo_core.training.monitoring.csv_file import Csv
+from zoo_core.training.observers.csv_file import Csv
 
 
 def written(folder, *lines, tail=""):

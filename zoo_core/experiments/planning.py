@@ -20,7 +20,7 @@ from zoo_core.settings.presets import shipped_presets
 from zoo_core.settings.roster import AgentEntry
 from zoo_core.settings.run import RunSettings, plain
 from zoo_core.training.callbacks.loading import build_callbacks
-from zoo_core.training.monitoring.observers import Observers
+from zoo_core.training.observers.group import Observers
 from zoo_core.training.planning.datasets import with_default_objective
 from zoo_core.training.planning.reading import as_begun
 from zoo_core.training.planning.run import plan_run

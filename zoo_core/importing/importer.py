@@ -23,7 +23,7 @@ from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.examining import Examiner
 from zoo_core.settings.plan import BodyPlan
 from zoo_core.settings.run import RunSettings
-from zoo_core.settings.sb3_settings import ACTIVATIONS, Translation, class_name
+from zoo_core.settings.sb3.translation import ACTIVATIONS, Translation, class_name
 from zoo_core.storage.outputs import output_file
 from zoo_core.storage.policy_file import describe_policy, policy_bytes
 from zoo_core.training.planning.agents import plan_agent

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from zoo_core.api import AlgorithmSpec, Config
 from zoo_core.api.errors import blaming, unknown
 from zoo_core.settings.documents import read_document
-from zoo_core.settings.rl_zoo import as_preset, is_rl_zoo
+from zoo_core.settings.sb3.rl_zoo import as_preset, is_rl_zoo
 from zoo_core.settings.run import RunSettings
 
 _RUN_FIELDS = ("steps", "preprocess", "eval_every", "eval_episodes", "eval_max_steps")

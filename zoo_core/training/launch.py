@@ -28,7 +28,7 @@ from zoo_core.training.monitoring.notebook import python_monitor
 from zoo_core.training.planning.run import plan_run
 from zoo_core.training.prefill import fill_replay
 from zoo_core.training.progress import RunProgress
-from zoo_core.training.starting_policies import read_starting_policies
+from zoo_core.storage.starting_policies import read_starting_policies
 
 _log = logging.getLogger("zoo")
 _LONGEST_CAUSE = 300

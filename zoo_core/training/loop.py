@@ -24,12 +24,12 @@ from zoo_core.training.garbage import heap
 from zoo_core.training.league import League
 from zoo_core.training.monitoring.metrics import MetricAverages, MetricsFile
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
-from zoo_core.training.monitoring.observers import Observers
+from zoo_core.training.observers.group import Observers
 from zoo_core.training.monitoring.stuck import stuck_note
 from zoo_core.training.planning.roster import worlds_of
 from zoo_core.training.progress import RunProgress
 from zoo_core.training.signals import Interrupted, stop_requests
-from zoo_core.training.starting_policies import StartingPolicy, keep_copies
+from zoo_core.storage.starting_policies import StartingPolicy, keep_copies
 from zoo_core.training.watchdog import Abandoned, Watchdog
 
 _log = logging.getLogger("zoo")

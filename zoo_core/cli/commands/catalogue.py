@@ -72,7 +72,7 @@ def describe(
     """Show an algorithm's settings, spaces and presets, or a preprocessor's parameters."""
     with command(as_json, debug) as output:
         if name is None:
-            from zoo_core.cli.comparison import compare_algorithms
+            from zoo_core.cli.commands.comparison import compare_algorithms
 
             compared = compare_algorithms()
             output.data = {"algorithms": compared}

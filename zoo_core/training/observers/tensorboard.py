@@ -10,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from zoo_core.api import Observer, RunInfo
-from zoo_core.training.monitoring.event_files import framed, hyperparameters
+from zoo_core.training.observers.event_files import framed, hyperparameters
 
 _HYPERPARAMETERS = ("algorithm", "env", "env_args", "seed", "steps", "preset", "preprocess")
 

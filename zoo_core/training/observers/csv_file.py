@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zoo_core.api import Observer, RunInfo
-from zoo_core.training.monitoring.tracking import flat_settings, lines_so_far
+from zoo_core.training.observers.tracking import flat_settings, lines_so_far
 
 
 class Csv(Observer):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from zoo_core.api import RunInfo
 from zoo_core.api.errors import import_extra
-from zoo_core.training.monitoring.tracking import PROJECT, Outcome, Tracker, flat_settings
+from zoo_core.training.observers.tracking import PROJECT, Outcome, Tracker, flat_settings
 
 _STATUS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 _LONGEST_NAME, _LONGEST_VALUE = 250, 6000

@@ -8,7 +8,7 @@ from zoo_core.api import AlgorithmSpec
 from zoo_core.api.errors import unknown
 from zoo_core.registry import references
 from zoo_core.registry.text import format_call
-from zoo_core.settings.sb3_settings import Translation, class_name
+from zoo_core.settings.sb3.translation import Translation, class_name
 
 _MARKS = {"n_timesteps", "policy"}
 _ATARI_OPTIONS = {

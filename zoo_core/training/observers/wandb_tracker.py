@@ -6,7 +6,7 @@ from pathlib import Path
 
 from zoo_core.api import RunInfo
 from zoo_core.api.errors import import_extra
-from zoo_core.training.monitoring.tracking import PROJECT, Outcome, Tracker, flat_settings
+from zoo_core.training.observers.tracking import PROJECT, Outcome, Tracker, flat_settings
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "stopped": 255}
 _LAST_STEP = "zoo-last-step"
