@@ -1,10 +1,17 @@
-"""How results look in a notebook."""
+"""How results look in a notebook or a spreadsheet."""
 
 from collections.abc import Mapping
 from html import escape
 from typing import Any
 
 _LEFT = 'style="text-align:left"'
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def never_formula(value: Any) -> Any:
+    """A cell for a CSV file. A leading apostrophe stops a spreadsheet from running text as a formula."""
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
 
 
 def html_table(title: str, rows: Mapping[str, Any]) -> str:

@@ -296,7 +296,7 @@ def test_an_instance_that_cannot_be_copied_is_the_only_copy(tmp_path, caplog, ma
     assert reason in caplog.text
     assert zoo_core.evaluate(tmp_path / "run", env, episodes=3).returns == [3] * 3
     assert not env.unwrapped.closed
-    for settings in ({"config": {"num_envs": 2}}, {"eval_every": 10}):
+    for settings in ({"config": {"num_envs": 2}}, {"eval_every": 10}, {"objective": "length"}):
         with pytest.raises(InputError, match=f"{reason}.*Pass its class"):
             zoo_core.train("ppo", env, out=tmp_path / "other", **QUIET, **settings)
 

@@ -123,6 +123,19 @@ def test_a_report_overwrites_only_a_report(tmp_path, write_run, zoo):
     assert zoo("report", tmp_path / "nowhere")[0] == 2
 
 
+@pytest.mark.parametrize("name", ["report.html", "report.csv", "report-runs.csv"])
+def test_a_file_of_the_users_own_is_not_taken_for_part_of_a_report(tmp_path, write_run, zoo, name):
+    write_run("a", "ppo", 0, [1])
+    (tmp_path / name).write_text("mine")
+    assert (zoo("report", tmp_path)[0], (tmp_path / name).read_text()) == (2, "mine")
+
+
+def test_runs_that_were_evaluated_by_sampling_are_not_pooled_with_others(tmp_path, write_run):
+    for seed, settings in enumerate([{}, {"eval_stochastic": False}, {"eval_stochastic": True}]):
+        write_run("a", "ppo", seed, [1], **settings)
+    assert sorted(trial["seeds"] for trial in report(tmp_path).data["trials"]) == [1, 2]
+
+
 def test_only_the_trial_that_dropped_is_a_regression(tmp_path, write_run):
     rng = np.random.default_rng(100)
     for side, means in {"old": [50, 50, 50], "new": [50, 20, 80]}.items():

@@ -148,8 +148,9 @@ def test_a_run_that_is_asked_to_stop_keeps_its_progress(tmp_path, spec):
 
 
 def test_a_worker_that_cannot_see_the_folder_sends_the_run_back(tmp_path, spec):
-    (trial,), _ = Planner(load_spec(spec, {})).plan_all()
+    (trial,), _ = Planner(load_spec(spec, {"callbacks": ["save-policy(every=100)"]})).plan_all()
     outcome = Worker(tmp_path / "elsewhere", "test").run(Job(trial, 0))
+    assert [name for name in outcome.files if "/" in name] == ["policies/step-000000000100.safetensors"]
     assert {"run.json", "metrics.jsonl", "policy.safetensors"} < outcome.files.keys()
     assert list(outcome.files)[-1] == "outcome.json"
     assert not (tmp_path / "elsewhere").exists()

@@ -154,7 +154,7 @@ def test_vec_normalize_is_noticed_and_its_statistics_come_along(tmp_path, name, 
     env = sampled(space, REALS)
     model = trained(tmp_path, name, env, "MultiInputPolicy" if space is FLAT else "MlpPolicy", normalize)
     arguments = tmp_path / "model.zip", env, tmp_path / "policy.safetensors"
-    with pytest.raises(InputError, match=r"trained with VecNormalize.*--vec-normalize"):
+    with pytest.raises(InputError, match=r"trained with VecNormalize.*`vec_normalize`"):
         zoo_core.import_sb3(*arguments)
     assert not arguments[2].exists()
     agent = zoo_core.load_policy(zoo_core.import_sb3(*arguments, vec_normalize=tmp_path / "vecnormalize.pkl"))

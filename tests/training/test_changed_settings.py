@@ -100,6 +100,31 @@ def test_a_change_that_cannot_take_effect_says_why(algorithm, before, change, me
     assert (tmp_path / "run.json").read_bytes() == record
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "change", "blamed", "ending"),
+    [
+        ("pg", {"hidden": [5], "learning_rate": 0.5}, "hidden", "a new run."),
+        ("a3c", {"num_envs": 1}, "num_envs", "with `init_from`."),
+        ("pg", {"env": "Pendulum-v1", "env_args": {}}, "env or env_args", "a new run."),
+    ],
+)
+def test_a_refused_resume_blames_the_change_and_shows_no_internals(algorithm, change, blamed, ending, tmp_path):
+    tiny_run(tmp_path, algorithm, steps=16)
+    with pytest.raises(InputError, match=f"^[^(]* shaped by the old {blamed}\\. [^(]*$") as refused:
+        zoo_core.resume(tmp_path, steps=32, **change)
+    assert str(refused.value).endswith(ending)
+
+
+def test_a_change_that_does_other_than_it_seems_to_is_named(tmp_path, caplog):
+    tiny_run(tmp_path, steps=16, env_args={"continuous": False})
+    assert not caplog.text
+    zoo_core.resume(tmp_path, steps=32, env_args={}, preset="cartpole", config={"activation": "relu", "memory": "gru"})
+    assert "the environment no longer gets continuous" in caplog.text
+    assert "`preset` applies only to a new run" in caplog.text
+    assert "activation is part of the network" in caplog.text
+    assert "memory has no effect without recurrent=true" in caplog.text
+
+
 def test_a_resume_takes_threads_and_confirms_each_setting(tmp_path):
     tiny_run(tmp_path, steps=16, threads=1, config=TINY["pg"] | {"learning_rate": 0.25})
     output = zoo("resume", tmp_path, "--steps", 32, "--threads", 2, "--set=learning_rate=0.5", "--set=epochs=2").output

@@ -130,3 +130,10 @@ def test_a_checkpoint_that_cannot_be_read_for_now_is_not_set_aside(tmp_path, mon
         with pytest.raises(RunError, match=r"Could not read .*96\.zip: Input/output error"):
             zoo_core.resume(tmp_path, steps=128)
     assert everything_in(tmp_path) == before
+
+
+def test_a_dataset_that_is_being_recorded_into_the_folder_does_not_stop_a_resume(tmp_path):
+    tiny_run(tmp_path, steps=16)
+    (recording := tmp_path / "episodes" / "data.partial").mkdir(parents=True)
+    assert zoo_core.resume(tmp_path, steps=32).steps == 32
+    assert recording.exists()

@@ -74,6 +74,8 @@ def test_one_agent_spends_each_budget_and_acts_in_each_environment(tmp_path):
     alone, together = (zoo_core.evaluate(path) for path in (tmp_path / "policy.ppo.safetensors", tmp_path))
     assert list(alone.parts) == ["pole", "bot"]
     assert alone == together.parts["ppo"]
+    recorded = zoo_core.record(tmp_path / "policy.ppo.safetensors", "bot", episodes=1, out=tmp_path / "data")
+    assert recorded.returns == (-30,)
     with pytest.raises(InputError, match="`env`: pole, bot"):
         zoo_core.load_policy(tmp_path / "policy.ppo.safetensors")
 

@@ -8,7 +8,8 @@ import pytest
 import zoo_core
 from leagues import QUIET
 from small_worlds import Nim
-from tiny_runs import TINY, lines_of, outcome, rewind
+from tiny_runs import TINY, contents, lines_of, outcome, rewind
+from zoo_core.api import InputError
 from zoo_core.inference.rating import Match, Ratings, fit_elo
 from zoo_core.settings.examining import examine_env
 from zoo_core.settings.run import RunSettings
@@ -105,3 +106,14 @@ def test_workers_change_nothing(tmp_path, algorithm):
     rewind(tmp_path / "2")
     zoo_core.resume(tmp_path / "2", workers=1)
     assert outcome(tmp_path / "2") == outcome(tmp_path / "1")
+
+
+def test_the_rating_can_be_the_objective(tmp_path):
+    settings = QUIET | {"config": TINY["pg"], "steps": 96, "eval_every": 16, "accel": False, "eval_episodes": 8}
+    result = zoo_core.train("pg", Nim, out=tmp_path / "nim", objective="eval/rating", **settings)
+    ratings = {line["step"]: line["eval/rating"] for line in lines_of(result.run_dir) if "eval/rating" in line}
+    assert len(set(ratings.values())) > 1
+    assert (result.eval_objective, result.best_objective) == (ratings[96], max(ratings.values()))
+    assert ratings[contents(result.run_dir / "best.safetensors")[1]["steps"]] == result.best_objective
+    with pytest.raises(InputError, match="plays itself"):
+        zoo_core.train("pg", "CartPole-v1", out=tmp_path / "alone", objective="rating", **settings)

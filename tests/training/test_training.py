@@ -154,7 +154,7 @@ def test_the_best_policy_is_that_of_the_best_evaluation(tmp_path):
     assert result.best_return == max(scores.values()) > min(scores.values())
 
 
-def test_fine_tuning_starts_from_the_given_weights(tmp_path):
+def test_fine_tuning_starts_from_the_given_weights(tmp_path, caplog):
     train(tmp_path / "first")
     train(tmp_path / "next", seed=1, init_from=tmp_path / "first", config=TINY["pg"] | {"learning_rate": 1e-12})
     first, following = (zoo_core.load_policy(tmp_path / name).policy for name in ("first", "next"))
@@ -162,6 +162,8 @@ def test_fine_tuning_starts_from_the_given_weights(tmp_path):
     train(tmp_path / "relu", config=TINY["pg"] | {"activation": "relu"}, steps=16)
     train(tmp_path / "unsaid", init_from=tmp_path / "relu", config={"rollout_steps": 2}, steps=16)
     assert "ReLU" in str(zoo_core.load_policy(tmp_path / "unsaid").policy)
+    train(tmp_path / "misspelt", init_from=tmp_path / "first", init_except="critic.*,actr.*", steps=16)
+    assert [text.split()[0] for text in caplog.messages if "init_except" in text] == ["'actr.*'"]
     with pytest.raises(InputError, match="does not fit this run"):
         train(tmp_path / "wider", init_from=tmp_path / "first", config={"hidden": [5]})
 

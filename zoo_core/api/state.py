@@ -13,6 +13,10 @@ _OBJECTS = "<objects>"
 """Marks a container whose items cannot be rebuilt from their state alone."""
 
 
+class StateMisfitError(InputError):
+    """A saved container of objects has other items than the new one."""
+
+
 class Stateful:
     """Gives a class `state_dict` and `load_state_dict`. Name in `saved` the attributes that change while training.
 
@@ -158,7 +162,7 @@ def _holds_objects(value: Any) -> bool:
 
 
 def _misfit(name: str, saved: Any, own: Any) -> InputError:
-    return InputError(
+    return StateMisfitError(
         f"The checkpoint's `{name}` has {saved} items, and a new trainer's has {own}. Modules and generators are "
         "restored in place, so make them all in __init__, or override load_state_dict() to make the missing ones."
     )

@@ -69,6 +69,7 @@ def map_leaves(function: Callable[[KeyPath, Any], Any], space: spaces.Space, pat
 
 
 def at(value: Any, path: KeyPath) -> Any:
+    """The leaf of a nested value that these keys lead to."""
     for key in path:
         value = value[key]
     return value
@@ -137,7 +138,7 @@ def _checked_leaf(values: Any, space: Any, count: int, role: str, path: KeyPath)
     if whole and array.dtype.kind == "f":
         _require(array == array.round(), array, what + " holds {}, which is not a whole number")
     if role == "action" or not isinstance(space, spaces.Box):
-        low, high = _bounds(space)
+        low, high = bounds_of(space)
         slack = 0 if whole else _ROUNDING * np.maximum(np.abs(array), 1)
         remedy = (
             f"Check that the data is for these spaces, in the environment's own units{', or clip it' * (not whole)}."
@@ -171,7 +172,7 @@ def _as_numbers(values: Any, space: Any, what: str) -> np.ndarray:
     return np.array(rows).reshape(len(rows), *space.shape)
 
 
-def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+def bounds_of(space: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.Box):
         return space.low, space.high
     first, sizes = choices_of(space)

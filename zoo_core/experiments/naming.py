@@ -17,11 +17,6 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    old, new = flatten(before), flatten(after)
-    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
-
-
 def describe(values: Mapping[str, Any]) -> str:
     """`learning_rate=0.001 hidden=[64,64]`"""
     return " ".join(f"{key.removeprefix('config.')}={_shown(value)}" for key, value in values.items())

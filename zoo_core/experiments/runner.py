@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from zoo_core.api import Executor, InputError, RunError, Workers
+from zoo_core.api import RunError, Workers
 from zoo_core.executors.ray import RayExecutor
 from zoo_core.experiments import layout
 from zoo_core.experiments.planning import PlannedTrial
 from zoo_core.experiments.progress import Progress
 from zoo_core.experiments.spec import Parallel
 from zoo_core.experiments.worker import ATTEMPTS, Job, Outcome, Worker
-from zoo_core.registry import references
 from zoo_core.storage.files import PARTIAL_SUFFIX
 from zoo_core.storage.folder import RunFolder
+from zoo_core.training.planning.placement import executor_class
 from zoo_core.training.planning.worker_count import usable_cores
 from zoo_core.training.signals import Interrupted, interrupt, stop_requests
 
@@ -42,10 +42,7 @@ class Runner(ExitStack):
         self._busy: dict[int, Job] = {}
         self.failures: list[Failure] = []
         name = parallel.executor or ("ray" if parallel.address else "process" if total > 1 else "inline")
-        kind = references.find_target("executor", name)
-        if not (isinstance(kind, type) and issubclass(kind, Executor)):
-            raise InputError(f"{name!r} is not an executor class. Subclass zoo_core.api.Executor.")
-        self._executor = kind(address=parallel.address, restarts=ATTEMPTS * total)
+        self._executor = executor_class(name)(address=parallel.address, restarts=ATTEMPTS * total)
         if isinstance(self._executor, RayExecutor):
             self._executor.device = device
         self._slots, self._cores_a_run = 1 if name == "inline" else parallel.runs, cores_a_run

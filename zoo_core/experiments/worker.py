@@ -73,7 +73,7 @@ class Outcome:
     trace: str = ""
     signal: int | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)
-    """The run's folder, from a machine that cannot see the experiment's."""
+    """The run's folder without its checkpoints, from a machine that cannot see the experiment's."""
 
 
 class _Pruned(Exception):
@@ -131,7 +131,8 @@ class Worker:
             return outcome
         # The outcome goes last, since it marks the run as complete.
         paths = sorted(filter(Path.is_file, folder.rglob("*")), key=lambda path: path.name == layout.OUTCOME)
-        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.parent == folder}
+        paths = [path for path in paths if path.parent != RunFolder(folder).checkpoints]
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         shutil.rmtree(folder, ignore_errors=True)
         with contextlib.suppress(OSError):
             for empty in job.folder.parents:

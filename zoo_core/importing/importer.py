@@ -21,6 +21,7 @@ from zoo_core.registry import references
 from zoo_core.registry.discovery import installed
 from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.examining import Examiner
+from zoo_core.settings.flags import in_python_terms
 from zoo_core.settings.plan import BodyPlan
 from zoo_core.settings.run import RunSettings
 from zoo_core.settings.sb3.translation import ACTIVATIONS, Translation, class_name
@@ -38,6 +39,7 @@ _STATISTICS_REMEDY = (
 )
 
 
+@in_python_terms
 def import_sb3(
     model: str | Path,
     env: Any,

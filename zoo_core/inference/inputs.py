@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from zoo_core.api import InputError
+from zoo_core.datasets.episodes import at
 from zoo_core.envs.actions import ActionCodec, Reals
 from zoo_core.envs.observations import Leaf, ObservationCodec
 from zoo_core.envs.spaces import leaves
@@ -57,7 +58,7 @@ def encode_actions(codec: ActionCodec, action: Any, count: int) -> np.ndarray:
         rows = _rows(codec.space, action)
         encoded = np.zeros((count, codec.layout.width), np.float32)
         for leaf, (path, _) in zip(codec.leaves, leaves(codec.space, "action"), strict=True):
-            values = np.array([np.reshape(_at(item, path), leaf.width) for item in rows or [action]])
+            values = np.array([np.reshape(at(item, path), leaf.width) for item in rows or [action]])
             if isinstance(leaf, Reals):
                 values = (values - leaf.centre) / np.where(leaf.scale, leaf.scale, 1)
             encoded[:, codec.columns[leaf]] = values if isinstance(leaf, Reals) else values - leaf.first
@@ -68,7 +69,7 @@ def encode_actions(codec: ActionCodec, action: Any, count: int) -> np.ndarray:
 
 def _check_part(leaf: Leaf, observation: Any, whose: str) -> None:
     """Encoding would reshape or broadcast anything of a suitable size, and a network takes NaN."""
-    array, shape = np.asarray(_at(observation, leaf.path)), leaf.space.shape
+    array, shape = np.asarray(at(observation, leaf.path)), leaf.space.shape
     where = f" in {leaf.part.name!r}" if leaf.path else ""
     if array.shape != shape and not _keeps_order(array.shape, shape):
         transposed = sorted(array.shape) == sorted(shape)
@@ -106,7 +107,7 @@ def _rows(space: spaces.Space, value: Any) -> Sequence[Any] | None:
     if _is_list_of_items(space, value):
         return value
     path, leaf = next(leaves(space, "observation"))
-    shape = np.shape(_at(value, path))
+    shape = np.shape(at(value, path))
     # A column of numbers is how a vector environment of SB3 gives a `Discrete`.
     if not shape or shape[1:] not in (leaf.shape, leaf.shape or (1,)):
         return None
@@ -126,9 +127,3 @@ def _row(space: spaces.Space, batch: Any, row: int) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(_row(child, batch[index], row) for index, child in enumerate(space.spaces))
     return batch[row]
-
-
-def _at(value: Any, path: Sequence[Any]) -> Any:
-    for key in path:
-        value = value[key]
-    return value

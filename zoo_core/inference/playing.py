@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from zoo_core.accel import Accelerator
 from zoo_core.api import InputError, Policy
 from zoo_core.api.seeding import derive_seed
@@ -22,6 +20,7 @@ from zoo_core.inference.trajectories import Recorder
 from zoo_core.settings.flags import in_python_terms
 from zoo_core.settings.urls import is_url
 from zoo_core.storage.folder import RunFolder
+from zoo_core.threads import torch_threads
 
 _EPISODES = 20
 _WATCHED_EPISODES = 3
@@ -56,8 +55,7 @@ def evaluate(
         )
     with contextlib.ExitStack() as stack:
         # Batches are tiny, and on a machine that is also training, threads that wait for each other crawl.
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
+        stack.enter_context(torch_threads(1))
         screens: list[Screen] = [] if video is None else [stack.enter_context(open_video(video))]
         bodies, cap = _find_bodies(path, env, dict(env_args or {}), trust_code, pieces)
         if shown and len(envs := {name for own in bodies.values() for name in own}) > 1:
@@ -92,7 +90,7 @@ def _find_bodies(
     file, bodies = open_policy(path), {}
     for name in file.envs if env is None and file.envs else [""]:
         agent = SavedPolicy(file.for_env(name or env), file.trusted or trust_code, pieces)
-        bodies[name] = (agent.policy, agent.open_source(None if env in file.envs else env, env_args))
+        bodies[name] = (agent.policy, agent.open_source(env, env_args))
     return {"": bodies}, agent.max_steps
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from zoo_core.api import InputError
 from zoo_core.api.seeding import derive_seed, separate_globals
@@ -33,6 +32,7 @@ from zoo_core.settings.plan import DEFAULTS
 from zoo_core.settings.roster import RANDOM
 from zoo_core.settings.run import RunSettings, plain
 from zoo_core.settings.urls import is_url
+from zoo_core.threads import torch_threads
 
 _log = logging.getLogger("zoo")
 _Act = Callable[[Any, Mapping[str, Any]], Any]
@@ -104,8 +104,7 @@ def record(
 
     with contextlib.ExitStack() as closing:
         closing.enter_context(separate_globals(seed))
-        closing.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
+        closing.enter_context(torch_threads(1))
         raw = closing.enter_context(contextlib.closing(source.make()))
         played, act = _player(saved or policy, tape := Tape(raw), np.random.default_rng(seed), deterministic)
         with naming_flaws("The recording", first):

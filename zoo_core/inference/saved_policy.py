@@ -65,7 +65,8 @@ class SavedPolicy:
         self.description["config"] = saved["config"] | plain(pieces)
 
     def open_source(self, env: Any = None, env_args: Mapping[str, Any] | None = None) -> Source:
-        """Evaluation environments: those it was trained on, or `env`."""
+        """Evaluation environments: those it was trained on, or `env`, which may be the name of one of them."""
+        env = None if isinstance(env, str) and env == self._file.env_name else env
         saved, args = self._file.description, dict(env_args or {})
         factory = None
         inherited = {key: value for key, value in saved["env_args"].items() if key not in args}

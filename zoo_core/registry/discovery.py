@@ -75,9 +75,12 @@ class Registry:
             raise InputError(f"More than one plugin provides the {kind} {name!r}. Write {choices} to choose.")
         if not found:
             error = unknown(kind, name, [entry.spec.name for entry in self.entries(kind)])
-            failures = "".join(f" The plugin {plugin.name} did not load: {plugin.error}" for plugin in self.broken)
-            raise InputError(f"{error}{failures}")
+            raise InputError(f"{error}{self.failures()}")
         return found[0]
+
+    def failures(self) -> str:
+        """A sentence on each broken plugin, to follow a message about a name that was not found."""
+        return "".join(f" The plugin {plugin.name} did not load: {plugin.error}" for plugin in self.broken)
 
     def shortest_name(self, entry: Entry) -> str:
         return entry.spec.name if len(self.providers(entry.kind, entry.spec.name)) == 1 else entry.qualified_name

@@ -19,7 +19,7 @@ _PHRASES = {
     "no-accel": "`accel=False`",
     "stochastic": "`deterministic=False`",
 }
-_OTHERS = ("out", "episodes", "max-steps", "video", "seeds", "baseline", "append")
+_OTHERS = ("out", "episodes", "max-steps", "video", "seeds", "baseline", "append", "vec-normalize")
 _VALUE = r"[\w.]+=[^\s,]*[\w\]]|\d+\b|\w+(?:-\w+)+|[A-Z]{2,}\b|(?:cpu|ray|none|gymnasium|envpool|pettingzoo|compiled)\b"
 _FLAG = re.compile(rf"`[^`]*`|(?<![^ ])--([a-z][a-z-]*)(?: ({_VALUE}))?")
 """What stands between backticks is a whole command, and stays."""

@@ -7,13 +7,13 @@ from statistics import fmean
 
 from zoo_core.api import Episode
 
-_TAGS = {"eval/return": "return", "eval/length": "length"}
+_TAGS = {"eval/return": "return", "eval/length": "length", "eval/rating": "rating"}
 
 
 @dataclass(frozen=True)
 class Objective:
     figure: str = "return"
-    """`return`, `length`, `info/KEY`, or with no environment `held_out/KEY`."""
+    """`return`, `length` or `info/KEY`; in self-play `rating`; or with no environment `held_out/KEY`."""
     sign: int = 1
     """-1 for a cost. Times this, higher is better."""
 
@@ -31,7 +31,9 @@ class Objective:
             figure = f"held_out/{key}"
         elif figure not in _TAGS.values():
             example = "is_success" if key or not figure else figure
-            raise ValueError(f"evaluations measure return, length and keys of `info`, as in info/{example}")
+            raise ValueError(
+                f"evaluations measure return, length, self-play's rating and keys of `info`, as in info/{example}"
+            )
         return cls(figure, -1 if direction.lower() == "min" else 1)
 
     def __str__(self) -> str:
@@ -52,6 +54,8 @@ class Objective:
 
     def mean(self, episodes: Sequence[Episode]) -> float | None:
         """None if an episode lacks the figure, since a mean over the others would flatter a rate of success."""
+        if self.figure == "rating":  # which comes from games against earlier policies
+            return None
         if key := self.info_key:
             values = [episode.info.get(key, math.nan) for episode in episodes]
         else:

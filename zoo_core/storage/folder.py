@@ -93,7 +93,7 @@ class RunFolder:
         except OSError as error:
             raise self._unwritable(error) from error
         try:
-            for partial in self.path.rglob(f"*{PARTIAL_SUFFIX}"):
+            for partial in filter(Path.is_file, self.path.rglob(f"*{PARTIAL_SUFFIX}")):  # a dataset's is a folder
                 partial.unlink()
             yield
         finally:

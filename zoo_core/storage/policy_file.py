@@ -34,6 +34,8 @@ class PolicyFile:
     weights: Mapping[str, Tensor]
     trusted: bool
     """Whether it was opened as part of a run folder of the user's own."""
+    env_name: str | None = None
+    """Which of its several environments `for_env` has chosen."""
 
     @property
     def envs(self) -> list[str]:
@@ -49,7 +51,7 @@ class PolicyFile:
         found = [name for name in envs if name == env] or [n for n in envs if short(envs[n]["env"]) == short(env)]
         if len(found) != 1:
             raise InputError(f"{self.path} is for several environments. Choose one with --env: {', '.join(envs)}.")
-        return replace(self, description={**self.description, **envs[found[0]], "envs": {}})
+        return replace(self, description={**self.description, **envs[found[0]], "envs": {}}, env_name=found[0])
 
 
 def save_policy(path: Path, policy: Policy, bodies: Mapping[str, BodyPlan], steps: int, run: str | None) -> None:

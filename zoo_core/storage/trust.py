@@ -17,6 +17,7 @@ def check_saved(saved: Mapping[str, Any], source: object, trusted: bool) -> None
     """Refuse saved settings that name local code which may not, or cannot, be loaded."""
     for key, reference in _local_pieces(saved):
         remedy = "Pass it with --env" if key == "env" else f"Pass it again as `{key}` from Python"
+        remedy += ", with all the other arguments" * key.endswith("env_args")
         if references.is_placeholder(reference):
             raise InputError(f"{source} was made with a Python object as its {key}, which is not saved. {remedy}.")
         if not trusted:

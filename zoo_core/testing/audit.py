@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from zoo_core.datasets.episodes import at, bounds_of
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.spaces import leaves, name_of
 from zoo_core.envs.wrappers import MASK
@@ -120,12 +121,6 @@ class _Audited(gymnasium.Wrapper):
         return bool(mask[np.concatenate(chosen) > 0].all())
 
 
-def at(value: Any, path: tuple[Any, ...]) -> Any:
-    for key in path:
-        value = value[key]
-    return value
-
-
 def outside(space: spaces.Space, observation: Any) -> str | None:
     """How an observation breaks its space. Unlike `contains`, it allows what the core casts, such as float64."""
     for path, leaf in leaves(space, "observation"):
@@ -141,17 +136,9 @@ def outside(space: spaces.Space, observation: Any) -> str | None:
                 value = value.astype(leaf.dtype)
         elif np.isfinite(value).all() and (value != value.round()).any():
             return f"{where} holds fractions, but {leaf} holds whole numbers"
-        low, high = (np.broadcast_to(bound, leaf.shape) for bound in _bounds(leaf))
+        low, high = bounds_of(leaf)
         if (wrong := np.isfinite(value) & ((value < low) | (value > high))).any():
             index = tuple(np.argwhere(wrong)[0].tolist())
             place = f" at {list(index)}" if index else ""
             return f"{where} is {value[index]:g}{place}, outside [{low[index]:g}, {high[index]:g}]"
     return None
-
-
-def _bounds(leaf: Any) -> tuple[Any, Any]:
-    if isinstance(leaf, spaces.Box):
-        return leaf.low, leaf.high
-    if isinstance(leaf, spaces.MultiBinary):
-        return 0, 1
-    return leaf.start, leaf.start + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1

@@ -75,8 +75,7 @@ def _local_kind(name: Any) -> str:
             raise InputError(f"Say what in the file to check: {name}:NAME")
         known = [entry.spec.name for kind in KINDS for entry in installed().entries(kind)]
         remedy = "`zoo list` shows what is installed. For an environment, write `zoo check --env ENV`."
-        failures = "".join(f" The plugin {plugin.name} did not load: {plugin.error}" for plugin in installed().broken)
-        raise unknown("name", name, known, remedy + failures)
+        raise unknown("name", name, known, remedy + installed().failures())
     piece = references.load(name)
     for kind, (_, spec_type) in KINDS.items():
         base = _BASES.get(kind, spec_type)

@@ -72,6 +72,7 @@ class LearningAgent:
             )
             closing.callback(self._evaluators[env].close)
         self._pool_games, self._ratings = None, Ratings()
+        self._rating: float | None = None
         if plays_itself and settings.eval_every:
             games = PoolGames([plan for plan in bodies.values() if plan.source.plays_itself])
             self._pool_games = closing.enter_context(games)
@@ -130,7 +131,7 @@ class LearningAgent:
         deterministic = not self.plan.settings.eval_stochastic
         results = {env: evaluator.run(policy, episodes, deterministic) for env, evaluator in self._evaluators.items()}
         evaluation = joined(results)
-        self.keep_if_best(measure(self._objective, evaluation), policy)
+        self.keep_if_best(measure(self._objective, evaluation, self._rating), policy)
         return evaluation
 
     def keep_if_best(self, value: float, policy: Policy) -> None:
@@ -141,13 +142,16 @@ class LearningAgent:
         """In self-play, the results of games against the earlier policies."""
         if self._self_play is None or self._pool_games is None or not self._self_play.pool:
             return []
-        return self._pool_games.play(self.trainer.policy(), self._self_play.pool, self.context.steps)
+        matches = self._pool_games.play(self.trainer.policy(), self._self_play.pool, self.context.steps)
+        self._rating = self._ratings.rate(matches) if any(match.games for match in matches) else None
+        return matches
 
     def rate(self, matches: Sequence[Match], keep: bool) -> dict[str, float]:
-        """The figures to log. Results that it is to `keep` bear on later ratings."""
-        if not (games := sum(match.games for match in matches)):
+        """The figures to log for the matches that it has just played. Those that it is to `keep` bear on later ones."""
+        if self._rating is None:
             return {}
-        figures = {"rating": self._ratings.rate(matches), "pool_score": sum(each.points for each in matches) / games}
+        score = sum(match.points for match in matches) / sum(match.games for match in matches)
+        figures = {"rating": self._rating, "pool_score": score}
         if keep:
             self._ratings.keep(matches)
         return {f"eval/{tag}/{self.name}".rstrip("/"): value for tag, value in figures.items()}
@@ -215,7 +219,15 @@ def spent_by(report: Report, spec: AlgorithmSpec) -> int:
     return int(report.updates if spec.supports.offline else report.env_steps)
 
 
-def measure(objective: Objective, evaluation: Evaluation) -> float:
+def measure(objective: Objective, evaluation: Evaluation, rating: float | None) -> float:
+    """The objective's value in an evaluation, whose games against earlier policies gave `rating`."""
+    if objective.figure == "rating":
+        if rating is None:
+            raise NoObjectiveError(
+                "No game against an earlier policy ended, so there is no rating. Raise --eval-max-steps, or choose "
+                "another --objective. The run has a checkpoint for `zoo resume`."
+            )
+        return rating
     value = evaluation.mean_return if objective.figure == "return" else objective.mean(evaluation.episodes)
     if value is None:
         lacking = sum(objective.mean([episode]) is None for episode in evaluation.episodes)

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api import InputError
-from zoo_core.api.errors import blaming
 from zoo_core.inference.render.live_view import LiveView
-from zoo_core.settings.changes import changed, configs_in, inherited
+from zoo_core.settings.changes import changed, inherited
 from zoo_core.settings.flags import in_python_terms
 from zoo_core.settings.plan import RunPlan
 from zoo_core.settings.run import RunSettings, plain
@@ -28,10 +27,10 @@ from zoo_core.training.monitoring.notebook import python_monitor
 from zoo_core.training.planning.run import plan_run
 from zoo_core.training.prefill import fill_replay
 from zoo_core.training.progress import RunProgress
+from zoo_core.training.restoring import confirmations, restore, warn_of_surprises
 from zoo_core.storage.starting_policies import read_starting_policies
 
 _log = logging.getLogger("zoo")
-_LONGEST_CAUSE = 300
 
 
 @in_python_terms
@@ -124,12 +123,13 @@ def _resume_locked(folder: RunFolder, changes: dict[str, Any], trust_code: bool,
         starting = {} if state else read_starting_policies(plan, folder, record.get("started_from", ()))
         run.build(starting, steered="callbacks" in (state or ()))
         if state:
-            _restore(run, state, finished, state.get("configs") or configs_in(saved))
+            restore(run, state, finished, saved, changes)
             del state  # it may map a large file that is about to be deleted
         fill_replay(run.league)
         _attach_extras(run)
         _log.info(f"Resuming at {plan.step_unit} {progress.steps:,}")
-        _announce(plan, folder, _confirmations(saved, changes, run))
+        _announce(plan, folder, confirmations(saved, changes, run))
+        warn_of_surprises(saved, changes, run)
         return run.train(amended(record, plan.settings, folder.location(), progress.steps), starting)
 
 
@@ -179,44 +179,6 @@ def _attach_extras(run: Run) -> None:
         run.callback(view.close)
         run.observers.observers.append(view)
     run.observers.observers += uploaders
-
-
-def _restore(run: Run, state: Mapping[str, Any], finished: bool, configs: Mapping[str, Mapping[str, Any]]) -> None:
-    """`configs` are those that the checkpoint was written under, by agent."""
-    agents = run.league.agents
-    altered = {
-        name: {key for key, value in agent.given_config.items() if configs[name].get(key, value) != value}
-        for name, agent in agents.items()
-    }
-    try:
-        run.restore(state, finished)
-    except (RuntimeError, ValueError, KeyError) as error:
-        remedy = "Resume with the environment and the settings that it was trained with."
-        if keys := sorted(f"{name}.{key}".lstrip(".") for name, own in altered.items() for key in own):
-            remedy = (
-                f"It holds networks, environments or buffers that were shaped by the old {' or '.join(keys)}. Undo "
-                "that change, or begin a new run with --init-from."
-            )
-        cause = " ".join(str(error).split())[:_LONGEST_CAUSE]
-        raise InputError(
-            f"The checkpoint does not fit this run's settings ({type(error).__name__}: {cause}). {remedy}"
-        ) from error
-    for name, keys_of_agent in altered.items():
-        if keys_of_agent:
-            with blaming(name):
-                agents[name].trainer.settings_changed(keys_of_agent)
-
-
-def _confirmations(saved: Mapping[str, Any], changes: Mapping[str, Any], run: Run) -> list[str]:
-    """A line for each setting of an algorithm that the resume was given."""
-    asked, before, lines = {*changes, *(changes.get("config") or ())}, configs_in(saved), []
-    for name, agent in run.league.agents.items():
-        for key, new in agent.given_config.items():
-            path = f"{name}.{key}".lstrip(".")
-            if key in asked or path in asked:
-                old = before[name].get(key, "its default")
-                lines.append(f"Set {path} to {new} ({'as before' if old == new else f'was {old}'})")
-    return lines
 
 
 def _announce(plan: RunPlan, folder: RunFolder, notes: Sequence[str]) -> None:

@@ -8,8 +8,6 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import torch
-
 from zoo_core.api import Policy, RunError, RunInfo
 from zoo_core.api.errors import available_memory
 from zoo_core.api.seeding import derive_seed, global_state, separate_globals, set_global_state
@@ -17,6 +15,7 @@ from zoo_core.settings.objective import Objective
 from zoo_core.settings.plan import RunPlan
 from zoo_core.storage.checkpoints import Checkpoints, check_state, state_as_bytes
 from zoo_core.storage.folder import RunFolder
+from zoo_core.threads import torch_threads
 from zoo_core.training.agent import NoObjectiveError, measure
 from zoo_core.training.callbacks.loading import build_callbacks
 from zoo_core.training.callbacks.runner import Callbacks
@@ -75,8 +74,7 @@ class Run(contextlib.ExitStack):
         """`steered` if the checkpoint is that of a run with callbacks, whose changes stay even if they are gone."""
         settings = self.settings
         self.observers = Observers(settings)
-        self.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(settings.threads or 1)
+        self.enter_context(torch_threads(settings.threads or 1))
         self.enter_context(separate_globals(derive_seed(settings.seed, "globals")))
         weights = {name: policy.weights for name, policy in (starting or {}).items() if name in self.plan.agents}
         with separate_globals(derive_seed(settings.seed, "callbacks")):
@@ -246,7 +244,8 @@ class Run(contextlib.ExitStack):
         progress.eval_return = evaluation.mean_return
         if progress.best_return is None or progress.eval_return >= progress.best_return:
             progress.best_return = progress.eval_return
-        self._note_objective(measure(self.objective, evaluation))
+        ratings = self.league.rate(matches, keep=periodic)
+        self._note_objective(measure(self.objective, evaluation, ratings.get("eval/rating")))
         averages, means = MetricAverages(), dict[str, float]()
         for whose, part in evaluation.by_path():
             averages.add_episodes(part.episodes, "eval", "eval_info", whose)
@@ -267,7 +266,7 @@ class Run(contextlib.ExitStack):
         progress.tally.not_finite |= averages.not_finite
         means = {tag: mean for tag, mean in means.items() if math.isfinite(mean)}
         figures = averages.take() | means | ({"eval/capped": evaluation.capped} if evaluation.capped else {})
-        figures |= self.league.rate(matches, keep=periodic)
+        figures |= ratings
         return figures | (self.callbacks.after_evaluation(evaluation, figures) if self.callbacks and periodic else {})
 
     def _evaluate_held_out(self, periodic: bool) -> dict[str, float]:

@@ -100,3 +100,18 @@ def test_init_from_brings_a_plugins_own_network_settings(tmp_path):
     zoo_core.train("dqn", "CartPole-v1", steps=8, config=config, out=tmp_path, **QUIET)
     config = planned(algorithm="dqn", env="CartPole-v1", init_from=tmp_path, preset="none").first_body.config
     assert (config.dueling, config.hidden, config.gamma) == (False, (4,), 0.99)
+
+
+@pytest.mark.parametrize(
+    ("unused", "switch", "remedy"),
+    [
+        ({"queue_size": 4}, {"asynchronous": True}, "asynchronous=true"),
+        ({"priority_alpha": 0.1}, {"prioritized": True}, "prioritized=true"),
+        ({"noise_steps": 10}, {"noise_beta": 1}, "a noise_beta above 0"),
+    ],
+)
+def test_a_setting_whose_switch_is_off_is_named(unused, switch, remedy, caplog):
+    for config in ({}, unused | switch, unused):
+        assert "no effect" not in caplog.text
+        plan_run(RunSettings.parse({"algorithm": "td3", "env": "Pendulum-v1", "workers": 1, "config": config}))
+    assert f"{min(unused)} has no effect without {remedy}" in caplog.text

@@ -24,6 +24,8 @@ _METHOD = (
     "env_args",
     "dataset",
     "init_from",
+    "init_except",
+    "eval_stochastic",
     "stop_at_return",
     "max_time",
     "callbacks",
@@ -133,7 +135,7 @@ def _read_run(folder: RunFolder, source: Path) -> list[Record]:
             task=task,
             seed=int(settings["seed"]),
             settings=own,
-            method={key: own[key] for key in (*_METHOD, *_OF_A_BODY) if own.get(key) not in (None, [], {})},
+            method={key: own[key] for key in (*_METHOD, *_OF_A_BODY) if _is_set(own.get(key))},
             steps=curve[0],
             returns=curve[1],
             seconds=curve[2],
@@ -149,6 +151,10 @@ def _read_run(folder: RunFolder, source: Path) -> list[Record]:
         ]
     name = trial.get("name") or _algorithm_name(settings["algorithm"])
     return [record(name, trial.get("task") or task_name(settings), settings, curve)]
+
+
+def _is_set(value: Any) -> bool:
+    return value is not False and value not in (None, [], {})
 
 
 def _bodies(settings: Mapping[str, Any]) -> Iterator[tuple[str, str, str, dict[str, Any]]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from zoo_core.experiments import layout
 from zoo_core.experiments.analysis.records import Record
-from zoo_core.experiments.naming import describe, differences, flatten
+from zoo_core.experiments.naming import describe, flatten
 
 _log = logging.getLogger("zoo")
 Item = TypeVar("Item")
@@ -60,8 +60,10 @@ def sort_into_trials(records: Sequence[Record]) -> list[Trial]:
 
 
 def _details(methods: Sequence[Mapping[str, Any]]) -> list[str]:
-    keys = sorted({key for method in methods for key in differences(methods[0], method)})
-    return [describe({key: flat.get(key) for key in keys}) for flat in map(flatten, methods)]
+    """For each method, the values of the settings in which any of them differ."""
+    flats = list(map(flatten, methods))
+    keys = sorted({key for flat in flats for key in flats[0] | flat if flat.get(key) != flats[0].get(key)})
+    return [describe({key: flat.get(key) for key in keys}) for flat in flats]
 
 
 def _without_newer_settings(records: Sequence[Record]) -> list[Record]:

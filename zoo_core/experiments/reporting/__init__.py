@@ -16,6 +16,8 @@ from zoo_core.settings.flags import in_python_terms
 
 _log = logging.getLogger("zoo")
 _SUFFIXES = {"html": ".html", "json": ".json", "csv": ".csv", "runs_csv": "-runs.csv"}
+_MARKS = {"html": b"zoo-core report</title>", "json": b'\n "rankings": [', "csv": b"name,env,", "runs_csv": b"name,env,"}
+"""What each file of a report holds, by which an earlier report is told from a user's own files."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ def _destinations(folders: Sequence[Path], out: str | Path | None) -> dict[str, 
     elif stem.suffix.lower() in (".htm", *_SUFFIXES.values()):
         stem = stem.with_suffix("")
     files = {kind: stem.with_name(stem.name + suffix) for kind, suffix in _SUFFIXES.items()}
-    # The name of a spec, say, is a natural one for its report too.
-    if files["json"].is_file() and b'\n "rankings": [' not in files["json"].read_bytes():
-        raise InputError(f"The report would overwrite {files['json']}, which is not a report. Choose another --out.")
+    # The name of a spec, say, is a natural one for its report too. Only a page that was asked for may be anything.
+    for kind, path in files.items():
+        asked_for = kind == "html" and out and path == Path(out).expanduser()
+        if not asked_for and path.is_file() and (held := path.read_bytes()) and _MARKS[kind] not in held:
+            raise InputError(f"The report would overwrite {path}, which is not a report. Choose another --out.")
     return files

@@ -12,10 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from zoo_core.display import never_formula
 from zoo_core.experiments.analysis.summary import Curve, Summary
 from zoo_core.experiments.reporting.formats import interval, number, plus_minus, ratio
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def trial_rows(summary: Summary) -> list[dict[str, Any]]:
@@ -95,14 +94,8 @@ def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     text.write("\ufeff")  # without it, Excel misreads accents
     writer = csv.writer(text)
     writer.writerow(rows[0])
-    writer.writerows([_never_formula(value) for value in row.values()] for row in rows)
+    writer.writerows([never_formula(value) for value in row.values()] for row in rows)
     return text.getvalue()
-
-
-def _never_formula(value: Any) -> Any:
-    """A leading apostrophe stops a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
 
 
 def as_text(summary: Summary, baseline: Sequence[Mapping[str, Any]]) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 
 from zoo_core.api import EnvRequest, InputError, Spaces, ZooError
 from zoo_core.api.seeding import derive_seed, separate_globals
+from zoo_core.datasets.episodes import at
 from zoo_core.envs.actions import ActionCodec, random_actions
 from zoo_core.envs.batched.copies import SHARED_INSTANCE
 from zoo_core.envs.examining.api_check import ApiCheck
@@ -32,7 +33,7 @@ from zoo_core.registry.discovery import installed
 from zoo_core.settings.algorithms import misfit
 from zoo_core.settings.examining import find_factory, open_source
 from zoo_core.settings.plan import DEFAULTS
-from zoo_core.testing.audit import at, outside
+from zoo_core.testing.audit import outside
 from zoo_core.testing.case import Case, Violation, case
 
 _LEAST_STEPS = 2_000

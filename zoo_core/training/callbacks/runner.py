@@ -66,7 +66,7 @@ class Callbacks:
         """Gives what the callbacks logged, which goes on the evaluation's own line."""
         objective, self.episodes = self.run.objective, episodes_by_agent(evaluation)
         for name, part in {"": evaluation, **evaluation.parts}.items():
-            self.scores[name] = objective.sign * measure(objective, part)
+            self.scores[name] = objective.sign * measure(objective, part, figures.get("eval/rating"))
         return self._on_evaluation(figures)
 
     def after_held_out(self, value: float, figures: Mapping[str, float]) -> dict[str, float]:

@@ -2,9 +2,9 @@
 
 import csv
 from collections.abc import Mapping
-from typing import Any
 
 from zoo_core.api import Observer, RunInfo
+from zoo_core.display import never_formula
 from zoo_core.training.observers.tracking import flat_settings, lines_so_far
 
 
@@ -14,7 +14,7 @@ class Csv(Observer):
     def start(self, run: RunInfo) -> None:
         with (run.directory / "settings.csv").open("w", encoding="utf-8", newline="") as file:
             rows = [("setting", "value"), *flat_settings(run).items()]
-            csv.writer(file).writerows([_as_text(name), _as_text(value)] for name, value in rows)
+            csv.writer(file).writerows([never_formula(name), never_formula(value)] for name, value in rows)
         self._lines = lines_so_far(run)
         self._file = (run.directory / "metrics.csv").open("w", encoding="utf-8", newline="")
         self._write_all()
@@ -35,10 +35,5 @@ class Csv(Observer):
         self._file.seek(0)
         self._file.truncate()
         self._writer = csv.DictWriter(self._file, tags)
-        self._writer.writerows([{tag: _as_text(tag) for tag in tags}, *self._lines])
+        self._writer.writerows([{tag: never_formula(tag) for tag in tags}, *self._lines])
         self._file.flush()
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

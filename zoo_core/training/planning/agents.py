@@ -14,7 +14,7 @@ from zoo_core.settings.examining import DEFAULT_FACTORY, Examined, Examiner
 from zoo_core.settings.plan import DEFAULTS, BodyPlan
 from zoo_core.settings.presets import Preset, TranslatedPreset, find_preset
 from zoo_core.settings.run import RunSettings
-from zoo_core.training.planning.limits import cautions, fitted_to_copies
+from zoo_core.training.planning.limits import cautions, fitted_to_copies, unused_settings
 from zoo_core.training.planning.padding import common_shape, padded
 from zoo_core.training.planning.reading import have_same_parts, settled_reading, was_resized_wrongly
 
@@ -112,7 +112,8 @@ def _plan_body(settings: RunSettings, examined: Examined) -> BodyPlan:
     if (preset := _preset(settings)) and isinstance(preset[1], TranslatedPreset):
         for warning in preset[1].warnings:
             _log.warning(warning)
-    settings = fitted_to_copies(_with_preset(settings, examined), settings, algorithm, source)
+    asked = settings
+    settings = fitted_to_copies(_with_preset(asked, examined), asked, algorithm, source)
     config = algorithm.config_class.parse(settings.config, algorithm.spec.name)
     if isinstance(config, NetworkConfig):
         config = config.model_copy(update={"read_as": source.request.read_as})
@@ -147,8 +148,8 @@ def _plan_body(settings: RunSettings, examined: Examined) -> BodyPlan:
             f"The {examined.factory_name} environments cannot be saved, so a resume will begin new episodes. "
             f"--env-factory {DEFAULT_FACTORY} makes it exact."
         )
-    for caution in cautions(algorithm, config, source):
-        logging.getLogger("zoo").warning(caution)
+    for caution in (*cautions(algorithm, config, source), *unused_settings(asked, config)):
+        _log.warning(caution)
     return BodyPlan(settings, algorithm, config, source, chain, tuple(notes))
 
 

@@ -1,5 +1,7 @@
 """Starting from the weights of a saved policy."""
 
+import logging
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from zoo_core.api import ActorCriticConfig, Config, InputError
@@ -9,6 +11,8 @@ from zoo_core.settings.run import RunSettings
 from zoo_core.settings.urls import is_url
 from zoo_core.storage.policy_file import read_policy
 from zoo_core.storage.trust import check_saved
+
+_log = logging.getLogger("zoo")
 
 
 def with_saved_network(settings: RunSettings) -> RunSettings:
@@ -27,6 +31,10 @@ def with_saved_network(settings: RunSettings) -> RunSettings:
         bases = reversed(config.__mro__)  # so that a subclass may name another weight
         weights = {key: name for base in bases for key, name in vars(base).get("initial_weights", {}).items()}
         afresh = tuple(name for key, name in weights.items() if key in settings.config)
+    else:
+        for pattern in afresh:
+            if not any(fnmatchcase(name, pattern) for name in file.weights):
+                _log.warning(f"{pattern!r} in init_except matches none of the saved weights: {', '.join(file.weights)}.")
     location = str(Path(location).expanduser().resolve())
     return settings.replace(config=network | settings.config, init_from=location, init_except=afresh)
 

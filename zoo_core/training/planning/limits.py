@@ -1,12 +1,13 @@
-"""What a user's own environment or encoder does not allow: the run fits itself to that, and says so."""
+"""What a user's environment, encoder or settings do not allow. The run fits itself to that, or warns."""
 
 from collections.abc import Iterator
 
 from torch import nn
 
-from zoo_core.api import Config, InputError
+from zoo_core.api import ActorCriticConfig, Config, InputError
 from zoo_core.envs.given.source import BatchSource
 from zoo_core.envs.source import Source
+from zoo_core.experience import AsyncConfig, NoiseConfig, ReplayConfig
 from zoo_core.nets import Torso
 from zoo_core.settings.algorithms import Algorithm
 from zoo_core.settings.run import RunSettings
@@ -14,13 +15,21 @@ from zoo_core.training.planning.reading import blank_policy
 
 _MAKE_NEW = "Pass its class, or a function that makes a new one each time."
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_SWITCHES = (
+    (ActorCriticConfig, "recurrent", ("memory", "recurrent_size")),
+    (AsyncConfig, "asynchronous", ("deterministic", "queue_size", "max_lag", "fragment_steps")),
+    (NoiseConfig, "noise_beta", ("noise_steps",)),
+    (ReplayConfig, "prioritized", ("priority_alpha", "priority_beta")),
+    (ReplayConfig, "her", ("her_strategy", "her_goals", "her_info")),
+)
+"""A base of configs, one of its settings, and those that count only while that one is on."""
 
 
 def fitted_to_copies(settings: RunSettings, asked: RunSettings, algorithm: Algorithm, source: Source) -> RunSettings:
     """With the number of copies that a batch or a lone instance has. `asked` is `settings` without the preset."""
     if algorithm.spec.supports.offline:  # evaluation has the environment to itself
         return settings
-    if source.cannot_copy and asked.eval_every:
+    if source.cannot_copy and (asked.eval_every or asked.objective):
         raise InputError(f"Evaluation needs an environment of its own, and {source.cannot_copy}. {_MAKE_NEW}")
     if (copies := source.fixed_copies) is None or "num_envs" not in algorithm.config_class.model_fields:
         return settings
@@ -62,3 +71,16 @@ def cautions(algorithm: Algorithm, config: Config, source: Source) -> Iterator[s
                 else f"The encoder's {type(layer).__name__} (layer {name!r}) makes each row depend on its batch, so "
                 "the network that learns is not the one that acted. Use LayerNorm or GroupNorm."
             )
+
+
+def unused_settings(asked: RunSettings, config: Config) -> Iterator[str]:
+    """Warnings about what the user has changed to no effect. `asked` is without the preset."""
+    fields = type(config).model_fields
+    for base, switch, keys in _SWITCHES:
+        if isinstance(config, base) and not getattr(config, switch):
+            remedy = f"{switch}=true" if fields[switch].annotation is bool else f"a {switch} above 0"
+            for key in keys:
+                if key in asked.config and getattr(config, key) != fields[key].default:
+                    yield f"The setting {key} has no effect without {remedy}. Add that, or leave {key} out."
+    if asked.init_except and not asked.init_from:
+        yield "The setting init_except has no effect without init_from, since every weight starts afresh."

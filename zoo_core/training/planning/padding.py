@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
 from gymnasium import spaces
 
 from zoo_core.api import InputError
+from zoo_core.datasets.playback import blank_env
 from zoo_core.envs.actions import ActionCodec
 from zoo_core.envs.observations import ObservationCodec
 from zoo_core.envs.readings import DECLARED
@@ -40,8 +40,8 @@ def common_shape(sources: Mapping[str, Source]) -> dict[str, Pad]:
 
 def padded(examined: Examined, pad: Pad, factory_name: Any) -> Examined:
     """With `pad` at the end of the chain. Its spaces follow from the old ones, so no environment is made."""
-    source, blank = examined.source, gymnasium.Env[Any, Any]()
-    blank.observation_space, blank.action_space = source.observations.space, source.actions.space
+    source = examined.source
+    blank = blank_env(source.observations.space, source.actions.space)
     env, chain = pad.wrap(blank, training=True), (*examined.chain, *build_chain([pad]))
     request = dataclasses.replace(
         source.request, preprocessors=tuple(link.preprocessor for link in chain), read_as=(DECLARED,)

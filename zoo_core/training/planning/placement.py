@@ -5,10 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from zoo_core.api import Executor, InputError, ParallelWork
-from zoo_core.api.seeding import separate_globals
 from zoo_core.envs.worlds.source import WorldSource
 from zoo_core.executors.inline import InlineExecutor
 from zoo_core.executors.ray import RayExecutor
@@ -16,7 +13,9 @@ from zoo_core.experience import AsyncConfig
 from zoo_core.registry import references
 from zoo_core.settings.plan import BodyPlan
 from zoo_core.settings.run import RunSettings
+from zoo_core.threads import torch_threads
 from zoo_core.training.planning import worker_count
+from zoo_core.training.planning.reading import blank_policy
 from zoo_core.training.planning.worker_count import usable_cores
 
 _log = logging.getLogger("zoo")
@@ -51,10 +50,8 @@ def executor_class(reference: object) -> type[Executor]:
 
 
 def _threads(body: BodyPlan) -> int:
-    with separate_globals(0), contextlib.ExitStack() as undo:
-        undo.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)  # On a busy machine, threads make a small initialisation a hundred times slower.
-        policy = body.algorithm.build_policy(body.config, body.source.spaces)
+    with torch_threads(1):  # On a busy machine, threads make a small initialisation a hundred times slower.
+        policy = blank_policy(body.algorithm, body.config, body.source)
     wide = any(parameter.numel() >= _WIDE_LAYER for parameter in policy.parameters())
     return min(usable_cores(), _MOST_THREADS) if wide else 1
 

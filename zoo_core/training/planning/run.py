@@ -44,6 +44,11 @@ def plan_run(settings: RunSettings, begun: RunFolder | None = None) -> RunPlan:
 
     total = roster.nominal_steps(settings)
     plans = [body for bodies in agents.values() for body in bodies.values()]
+    if Objective.parse(settings.objective).figure == "rating" and (settings.roster or not plans[0].source.plays_itself):
+        raise InputError(
+            "The objective `rating` is for one algorithm that plays itself in a turn-based game, with no list of "
+            "`agents`. Use --objective return."
+        )
     # One of each for the whole run. A preset that shortens evaluations does so because they are dear.
     shared = {key: min(getattr(body.settings, key) for body in plans) for key in ("eval_episodes", "eval_max_steps")}
     offline = plans[0].algorithm.spec.supports.offline
