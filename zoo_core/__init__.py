@@ -1,4 +1,4 @@
-"""A plugin-based zoo of reinforcement-learning algorithms. The heavy modules load on first use."""
+"""Train, evaluate and deploy reinforcement-learning agents. Each name imports its modules when it is first used."""
 
 import os
 from typing import TYPE_CHECKING

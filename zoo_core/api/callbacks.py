@@ -14,22 +14,24 @@ class RunControl(Protocol):
     """What a callback can see and do. In a run with several agents it covers them all, and `agents` has each alone."""
 
     @property
-    def directory(self) -> Path: ...
+    def directory(self) -> Path:
+        """The run's folder."""
 
     @property
-    def steps(self) -> int: ...
+    def steps(self) -> int:
+        """The environment steps taken so far, or for an offline algorithm the updates."""
 
     @property
     def progress(self) -> float:
-        """The share of the budget that is spent."""
+        """The share of the budget that is spent, from 0 to 1."""
 
     @property
     def episodes(self) -> Sequence[Episode]:
-        """Those that ended in the step, or were played in the evaluation, that has just been made."""
+        """In `on_step`, the episodes that ended in that step. In `on_evaluation`, those that were played."""
 
     @property
     def metrics(self) -> Mapping[str, float]:
-        """The latest value of each tag."""
+        """The latest value of each logged tag, such as `episode/return`."""
 
     @property
     def score(self) -> float | None:
@@ -41,18 +43,18 @@ class RunControl(Protocol):
 
     @property
     def envs(self) -> EnvAccess:
-        """The training environments. Here `call` is remembered for a resume unless you pass `remember=False`."""
+        """The training environments. A resume repeats each `call` on them, unless you pass `remember=False`."""
 
     @property
     def eval_envs(self) -> EnvAccess:
-        """The evaluation environments, likewise."""
+        """The evaluation environments, which are reached in the same way as `envs`."""
 
     @property
     def agents(self) -> Mapping[str, RunControl]:
-        """The agents that learn, by name. The only agent of a run has the name ""."""
+        """A view of each agent that learns, by name. The only agent of a run has the empty name."""
 
     def policy(self, env: str | None = None) -> Any:
-        """A snapshot of the policy as a `zoo_core.Agent`. Name `env` if it learns in several environments."""
+        """Return a snapshot of the policy as a `zoo_core.Agent`. Name `env` if it trains in several environments."""
 
     def save_policy(self, name: str) -> None:
         """Write `policies/NAME.safetensors` in the run's folder."""
@@ -61,10 +63,10 @@ class RunControl(Protocol):
         """Change some of the trainer's `live_settings`, or their schedules, from the next step on."""
 
     def log(self, tag: str, value: float) -> None:
-        """Values are averaged until the next log line. A tag with no slash is logged under `callback/`."""
+        """Log a number, averaged until the next log line. A tag with no slash goes under `callback/`."""
 
     def log_image(self, tag: str, image: Any) -> None:
-        """An array of [height, width] or [height, width, 1, 3 or 4], as bytes or as numbers from 0 to 1."""
+        """Log an array of [height, width] or [height, width, 1, 3 or 4], of bytes or of numbers from 0 to 1."""
 
     def checkpoint(self) -> None:
         """Ask for a checkpoint before the next step."""
@@ -74,19 +76,19 @@ class RunControl(Protocol):
 
 
 class Callback(Stateful):
-    """Steers a run. Override what you need, and name in `saved` the attributes that change."""
+    """Code that steers a run. Override the methods that you need, and name in `saved` the attributes that change."""
 
     def on_start(self, run: RunControl) -> None:
-        """Once, before the first step. A resume restores `saved` instead."""
+        """Called once, before the first step. A resume restores `saved` and does not call it again."""
 
     def on_step(self, run: RunControl) -> None:
-        """After each step of a trainer, which is a rollout, a generation or a few hundred environment steps."""
+        """Called after each step of the trainer, which is a rollout, a generation or a few hundred steps."""
 
     def on_evaluation(self, run: RunControl) -> None:
-        """After each periodic evaluation, and after the one at the end of the budget."""
+        """Called after each periodic evaluation, and after the one at the end of the budget."""
 
     def on_end(self, run: RunControl) -> None:
-        """When the run has finished, but not when a signal or `--max-time` interrupts it."""
+        """Called when the run has finished, but not when a signal or `--max-time` interrupts it."""
 
     def close(self) -> None:
-        """When training stops for any reason. Release files and connections here."""
+        """Called when training stops for any reason. Release files and connections here."""

@@ -28,31 +28,39 @@ class ParallelWork(NamedTuple):
     """What an algorithm can spread over workers. The core chooses their number from it."""
 
     pieces: int | None
-    """How many pieces can run side by side; None for any number."""
+    """How many pieces of work can run side by side, or None for any number."""
     lockstep: bool
     """Whether they are a collector's environment copies, which wait for each other at every step."""
 
 
 class MemoryUse(NamedTuple):
-    """What an algorithm holds at its peak, in units whose sizes the core works out. A `Replay` is counted for it."""
+    """What an algorithm holds in memory at its peak, counted in units whose sizes the core works out.
+
+    Leave out a `Replay`, which the core counts by itself.
+    """
 
     observations: float = 0
-    """Encoded observations, as in a rollout and in copies of it."""
+    """How many encoded observations it holds, as in a rollout and in copies of it."""
     normalized: float = 0
-    """Observations that the normaliser takes in at once."""
+    """How many observations the normaliser takes in at once."""
     inputs: float = 0
-    """Observations as a network takes them, in floats."""
+    """How many observations it holds as floats, ready for a network."""
     activations: float = 0
-    """Times the outputs of all the policy's layers for one row."""
+    """How many times it holds the outputs of all the policy's layers for one observation."""
     weights: float = 0
-    """Copies of the policy's weights: gradients, moments, targets and snapshots."""
+    """How many copies of the policy's weights it holds: gradients, moments, targets and snapshots."""
     other_bytes: float = 0
+    """Anything else, in bytes."""
     other_setting: str | None = None
     """The setting that `other_bytes` grows with, to name if the run does not fit."""
 
 
 class Config(BaseModel):
-    """Base of every set of settings. Values are converted by the field's type, so `1e6` is a valid integer."""
+    """The base of every set of settings: a frozen pydantic model that refuses unknown keys.
+
+    Values are converted by the field's type, so `1e6` is a valid integer. The methods other than `parse` are for an
+    algorithm's config to override.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True
@@ -61,22 +69,22 @@ class Config(BaseModel):
     network_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that this class adds and that shape the policy. `--init-from` takes them from the saved policy."""
     initial_weights: ClassVar[Mapping[str, str]] = {}
-    """Fields that only say where a weight starts, with its name. If given, they win over `--init-from`."""
+    """The fields that only set a weight's first value, each with that weight's name. They win over `--init-from`."""
 
     def parallel_work(self) -> ParallelWork | None:
-        """For an algorithm's config: what these settings give workers to do."""
+        """Say what work these settings give workers, so that the core can choose how many to start."""
         return None
 
     def extra_fields(self) -> Mapping[str, Extra]:
-        """For an algorithm's config: what these settings need recorded. A policy declares them by default."""
+        """Return the extra fields that these settings need in each rollout. By default a policy declares these."""
         return {}
 
     def required_preprocessors(self) -> tuple[str, ...]:
-        """For an algorithm's config: the names of those that these settings need. Missing ones end the chain."""
+        """Name the preprocessors that these settings need. Any that the run lacks are added after its others."""
         return ()
 
     def memory_use(self, workers: int) -> MemoryUse | None:
-        """For an algorithm's config: what these settings take, so that a run which cannot fit is refused."""
+        """Say how much memory these settings take, so that a run which cannot fit is refused at its start."""
         return None
 
     @classmethod
@@ -140,22 +148,24 @@ class NetworkConfig(Config):
 
     encoder: Any = Field(
         "auto",
-        description="What turns observations into features: a name from `zoo list encoders`, "
-        "`file.py:name`, or from Python an `nn.Module` or a class.",
+        description="The network that turns observations into features: a name from `zoo list encoders`, "
+        "`file.py:name`, or from Python an `nn.Module` or its class.",
     )
     hidden: tuple[PositiveInt, ...] | None = Field(
-        None, description="Widths of the dense layers. Unset, the algorithm and the encoder choose."
+        None, description="The widths of the dense layers. By default the algorithm and the encoder choose them."
     )
     convs: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = Field(
-        None, description="[channels, kernel, stride] of each convolution. Unset, they follow the image's size."
+        None,
+        description="The [channels, kernel, stride] of each convolution. By default they follow from the image's size.",
     )
     activation: Literal["tanh", "relu", "elu", "gelu", "silu", "leaky-relu"] | None = Field(
-        None, description="The non-linearity of the dense layers. Unset, the algorithm and the encoder choose."
+        None,
+        description="The activation function of the dense layers. By default the algorithm and the encoder choose it.",
     )
     read_as: tuple[str, ...] = Field(
         (),
-        description="How observations are read: `numbers`, `image`, `grid`, `tokens`, `raw` or `declared`, for all "
-        "parts or as PART=KIND. Unset, it follows from what each part holds.",
+        description="How observations are read: as `numbers`, `image`, `grid`, `tokens`, `raw` or `declared`. Give "
+        "one kind for all parts, or PART=KIND for each. By default it follows from what each part holds.",
     )
 
     @field_validator("read_as", mode="wrap")
@@ -178,22 +188,27 @@ class ActorCriticConfig(NetworkConfig):
     )
     initial_weights: ClassVar[Mapping[str, str]] = {"initial_log_std": "actor.log_std"}
 
-    recurrent: bool = Field(False, description="Put a recurrent layer after the encoder, for tasks that need it.")
+    recurrent: bool = Field(False, description="Put a recurrent layer after the encoder, for tasks that need memory.")
     memory: Literal["lstm", "gru"] | None = Field(
-        None, description="Which recurrent layer; giving it switches `recurrent` on. Unset, an LSTM."
+        None, description="The kind of recurrent layer, by default an LSTM. Giving it switches `recurrent` on."
     )
-    recurrent_size: int = Field(64, ge=1, le=8192, description="Width of the recurrent layer.")
+    recurrent_size: int = Field(64, ge=1, le=8192, description="The width of the recurrent layer.")
     share_encoder: bool | None = Field(
-        None, description="Whether actor and critic share the encoder and the memory. Unset, they do for images."
+        None,
+        description="Whether the actor and the critic share the encoder and the recurrent layer. By default they do "
+        "for images.",
     )
     critic_hidden: tuple[PositiveInt, ...] | None = Field(
-        None, description="Widths of the critic's dense layers, if they are not those of `hidden`."
+        None, description="The widths of the critic's dense layers, if they differ from `hidden`."
     )
     normalize_observations: bool = Field(
         True, description="Centre and scale real-valued observations by their running statistics."
     )
     initial_log_std: float = Field(
-        -0.5, ge=-10, le=3, description="Log of the first spread of continuous actions, whose range is [-1, 1]."
+        -0.5,
+        ge=-10,
+        le=3,
+        description="The log of the first standard deviation of continuous actions, which are scaled to [-1, 1].",
     )
 
     @model_validator(mode="before")

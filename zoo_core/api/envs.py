@@ -16,15 +16,15 @@ if TYPE_CHECKING:
     from numpy import ndarray
 
 LEARNING_BOUNDARY = "learning_boundary"
-"""Set this `info` key to end the episode for learning while the game goes on."""
+"""Set this key of `info` to end the episode for learning while the game goes on, as when a life is lost."""
 
 
 class Preprocessor(Config, ABC):
-    """Wraps an environment. Its fields are its parameters, and it learns nothing."""
+    """Wraps an environment. Its fields are its parameters, and it must learn nothing, since it is not saved."""
 
     @abstractmethod
     def wrap(self, env: gymnasium.Env, *, training: bool) -> gymnasium.Env:
-        """The wrapped environment. Its spaces must not depend on `training`."""
+        """Return the wrapped environment. `training` is false for evaluation, and must not change the spaces."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,13 @@ class EnvRequest:
     env: str | Callable[..., Any]
     args: Mapping[str, Any] = field(default_factory=dict)
     preprocessors: tuple[Preprocessor, ...] | None = None
-    """The chain, innermost first; None while it is still to be chosen."""
+    """The preprocessors, innermost first. It is None while they are still to be chosen."""
     training: bool = True
+    """Whether the environment is for training, and not for evaluation."""
     info_keys: tuple[str, ...] = ()
-    """The `info` values to report with each finished episode."""
+    """The keys of the `info` values to report with each finished episode."""
     ids: tuple[str, ...] = ()
-    """In a multi-agent environment, patterns of the ids that the policy plays; with none, all."""
+    """In a multi-agent environment, patterns of the agent ids that the policy plays. With none, it plays them all."""
     max_agents: int | None = None
     """How many of those can be alive at once, if the environment does not say."""
     read_as: tuple[str, ...] = ()
@@ -47,31 +48,34 @@ class EnvRequest:
 
 
 class EnvFactory(ABC):
-    """Makes environments. One with a native batch of them also defines `make_batch`."""
+    """Makes environments. A factory whose library steps a whole batch by itself also defines `make_batch`."""
 
     restorable: ClassVar[bool] = True
     """Whether a checkpoint can bring its training environments back in mid-episode."""
 
     @abstractmethod
     def make(self, env: str | Callable[..., Any], args: Mapping[str, Any]) -> gymnasium.Env:
-        """One environment with no preprocessing."""
+        """Make one environment, with no preprocessing."""
 
     def make_batch(self, request: EnvRequest, spaces: Spaces, indices: Sequence[int], seed: int) -> VectorEnv | None:
-        """Copies that already apply the request's preprocessors, or None to have the core step single ones."""
+        """Make copies that apply the request's preprocessors, or return None to have the core step single ones."""
         return None
 
 
 class Episode(NamedTuple):
-    """A finished episode, with the raw score from beneath all preprocessing."""
+    """A finished episode."""
 
     row: int
+    """The row of the batch in which it was played."""
     score: float
+    """The sum of the environment's own rewards, before any preprocessing."""
     length: int
     info: Mapping[str, float]
+    """The values at its end of the `info` keys that the run logs."""
 
 
 class EnvCall(NamedTuple):
-    """What is asked of each environment, as plain data that can go to a worker and into a checkpoint."""
+    """What `EnvAccess` asks of each environment, as plain data that can go to a worker and into a checkpoint."""
 
     kind: Literal["call", "get", "set", "map"]
     """`map` calls a method on each tuple of `zip(*args)`. It gives None if the environment does not implement it."""
@@ -85,7 +89,11 @@ class EnvCall(NamedTuple):
 
 
 class EnvAccess(Protocol):
-    """Each method reaches the copies whose indices are in `copies`, by default all. Results are in index order."""
+    """Reaches the methods and attributes of the environment's copies, wherever they run.
+
+    Each method reaches the copies whose indices are in `copies`, and by default all. Results are in the order of the
+    indices.
+    """
 
     def call(
         self, name: str, /, *args: Any, copies: Iterable[int] | None = None, remember: bool = False, **kwargs: Any
@@ -94,6 +102,7 @@ class EnvAccess(Protocol):
         return _ask(self, EnvCall("call", name, args, kwargs, remember, None), copies)
 
     def get_attr(self, name: str, *, copies: Iterable[int] | None = None) -> list[Any]:
+        """Return an attribute of each copy."""
         return _ask(self, EnvCall("get", name, (), {}, False, None), copies)
 
     def set_attr(self, name: str, value: Any, *, copies: Iterable[int] | None = None) -> None:
@@ -101,7 +110,7 @@ class EnvAccess(Protocol):
         _ask(self, EnvCall("set", name, (value,), {}, True, None), copies)
 
     def dispatch(self, request: EnvCall) -> list[tuple[int, Any]]:
-        """What an implementation defines: the (copy index, result) of each environment that the request is for."""
+        """Carry out a request, and return (copy index, result) for each copy. An implementation defines only this."""
         raise InputError(
             f"{type(self).__name__} has no single environments in which to reach {request.name!r}. "
             "Use --env-factory gymnasium."
@@ -117,10 +126,10 @@ def _ask(envs: EnvAccess, request: EnvCall, copies: Iterable[int] | None) -> lis
 
 
 class VectorEnv(EnvAccess, ABC):
-    """Copies of an environment that step together. A row is one body: one agent in one copy.
+    """Copies of an environment that step together. Each array has a row for each agent of each copy.
 
-    Results are in the attributes below. They are overwritten in place by each step, so copy what you keep. A copy
-    whose episode ends is reset in the same step.
+    Results are in the attributes below. Each step overwrites them in place, so copy what you keep. A copy whose episode
+    ends is reset in the same step.
     """
 
     pauses: ClassVar[bool] = False
@@ -129,25 +138,29 @@ class VectorEnv(EnvAccess, ABC):
     """Whether the attributes below always stay the same arrays, so that machine code may read them by address."""
     spaces: Spaces
     copies: int
+    """How many copies of the environment there are."""
     rows: int
+    """How many rows each array has. With one agent in each copy, this equals `copies`."""
     observations: ndarray
-    """[rows, ...] what to act on next."""
+    """The [rows, ...] observations to act on next."""
     masks: ndarray | None
-    """[rows, options] the allowed actions for `observations`; None without masks."""
+    """The [rows, options] flags of the actions that are allowed next, or None if there are no masks."""
     active: ndarray
-    """[rows] whether the row's next action counts."""
+    """The [rows] flags of whether the row's next action counts. They are false where no agent is to act."""
     rewards: ndarray
+    """The [rows] rewards of the last step."""
     successors: ndarray
-    """[rows, ...] what the last action really led to, before any reset."""
+    """The [rows, ...] observations that the last action really led to, before any reset."""
     successor_masks: ndarray | None
+    """The masks that go with `successors`."""
     terminated: ndarray
-    """[rows] nothing follows, for learning: a real ending or a learning boundary. Do not bootstrap."""
+    """The [rows] flags of a real ending or a `LEARNING_BOUNDARY`. Do not bootstrap there."""
     truncated: ndarray
-    """[rows] cut off, and not also terminated. Bootstrap from `successors`."""
+    """The [rows] flags of episodes that were cut off and not also terminated. Bootstrap from `successors` there."""
     resets: ndarray
-    """[rows] the episode really ended. Clear recurrent state."""
+    """The [rows] flags of episodes that really ended, so that a new one has begun. Clear recurrent state there."""
     extras: dict[str, ndarray]
-    """[rows, ...] for each field that was given to `record_extras`."""
+    """A [rows, ...] array for each field that was given to `record_extras`."""
 
     def record_extras(self, fields: Mapping[str, Extra]) -> None:
         """Show these fields in `extras`. Call it before `reset` or `load_state_dict`."""
@@ -162,33 +175,37 @@ class VectorEnv(EnvAccess, ABC):
 
     @abstractmethod
     def step(self, actions: ndarray) -> list[Episode]:
-        """Apply [rows, width] actions; gives the episodes that finished."""
+        """Take the [rows, width] actions, and return the episodes that finished."""
 
     def play(self, seeds: Sequence[int], options: Sequence[Mapping[str, Any] | None] | None = None) -> None:
         """Begin one episode in each of the first `len(seeds)` copies. A row goes inactive when its episode ends."""
         raise NotImplementedError(f"{type(self).__name__} cannot play episodes from given seeds")
 
     def abandon(self) -> list[Episode]:
-        """After `play`, end the unfinished episodes where they stand; gives their scores so far."""
+        """After `play`, end the unfinished episodes where they stand, and return them with their scores so far."""
         raise NotImplementedError(f"{type(self).__name__} cannot play episodes from given seeds")
 
     @abstractmethod
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that is needed to carry on in mid-episode."""
 
     @abstractmethod
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore every copy. One that cannot be restored begins a new episode and has its `resets` flag set."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close every copy."""
 
 
 class EnvSource(Protocol):
-    """A picklable way to get environments, here or in a worker."""
+    """Opens environments. It can be pickled, so that a worker can open its own."""
 
     @property
     def spaces(self) -> Spaces: ...
 
     def open(self, indices: Sequence[int], *, native: bool = True) -> VectorEnv:
-        """The copies with these indices, not yet reset. With `native=False` they always support `play`, and are
-        fewer if the environment allows no more."""
+        """Open the copies with these indices, without resetting them.
+
+        With `native=False` the result always supports `play`, and has fewer copies if the environment allows no more.
+        """

@@ -10,19 +10,19 @@ from zoo_core import cgroups
 
 
 class ZooError(Exception):
-    """Shown as one message, with no traceback."""
+    """The base of the errors that a user is meant to read. The `zoo` command shows one with no traceback."""
 
 
 class InputError(ZooError):
-    """What the user asked for cannot be done. Exit status 2."""
+    """What the user asked for cannot be done. The `zoo` command exits with status 2."""
 
 
 class RunError(ZooError):
-    """Something failed while running. Exit status 1."""
+    """Something failed while running. The `zoo` command exits with status 1."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> InputError:
-    """The error for a name that is not among `known`, with the nearest ones as a hint."""
+    """Return the error for a `name` that is not among the `known` ones of its `kind`, with the nearest as a hint."""
     by_lower = {option.lower(): option for option in sorted(known)}
     close = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, n=3)]
     hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
@@ -53,7 +53,9 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
 
 
 def require_memory(needed: int, what: str, remedy: str) -> None:
-    """Refuse `needed` bytes that this machine does not have."""
+    """Raise an `InputError` if fewer than `needed` bytes are free. Its message starts with `what` and ends with
+    `remedy`.
+    """
     if needed > (available := available_memory()):
         raise InputError(
             f"{what} would take {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is free. {remedy}"

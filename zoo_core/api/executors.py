@@ -14,7 +14,7 @@ class Published(Protocol):
     """A small, picklable handle on an array."""
 
     def get(self) -> ndarray:
-        """The array, read-only."""
+        """Return the array, which is read-only."""
 
 
 class Workers(ABC):
@@ -33,10 +33,10 @@ class Workers(ABC):
 
     @abstractmethod
     def receive(self, index: int | None = None) -> tuple[int, Any]:
-        """The (index, result) of that worker's call, or of whichever finishes first."""
+        """Wait for that worker's call, or for whichever finishes first, and return (index, result)."""
 
     def map(self, method: str, arguments: Sequence[Sequence[Any]] | None = None) -> list[Any]:
-        """Call every worker, each with its own arguments; results are in worker order."""
+        """Call a method of every worker, each with its own arguments, and return the results in the workers' order."""
         for index in range(len(self)):
             self.send(index, method, *(arguments[index] if arguments is not None else ()))
         return [self.receive(index)[1] for index in range(len(self))]
@@ -47,8 +47,14 @@ class Workers(ABC):
 
 
 class Executor(ABC):
+    """Starts workers in some place, such as other processes or a cluster.
+
+    `address` names a cluster. A worker that is silent for `deadline` seconds is replaced, as is one that dies, up to
+    `restarts` times.
+    """
+
     remote: ClassVar[bool] = False
-    """Whether messages may cross a network, so that one for every environment step is too dear."""
+    """Whether messages may cross a network, so that one for every environment step would be too slow."""
 
     def __init__(self, *, address: str | None = None, deadline: float | None = None, restarts: int = 3) -> None:
         self.address = address
@@ -57,7 +63,7 @@ class Executor(ABC):
 
     @abstractmethod
     def start(self, builders: Sequence[Callable[[], Any]], *, seed: int = 0) -> Workers:
-        """One worker for each builder, which makes the worker's object. `seed` seeds their global random state."""
+        """Start a worker for each builder, which makes the worker's object. `seed` seeds their global random state."""
 
     @abstractmethod
     def publish(self, array: ndarray) -> Published:

@@ -19,6 +19,7 @@ API_VERSION = 1
 """The newest plugin API that this core speaks. A manifest states its own as a literal `API_VERSION`."""
 
 hookimpl = pluggy.HookimplMarker("zoo")
+"""Marks a function in a plugin's manifest, such as `zoo_algorithms`, as one that registers pieces."""
 _hookspec = pluggy.HookspecMarker("zoo")
 
 

@@ -19,6 +19,7 @@ class Part:
     """One leaf of the observation space: a vector, or an image as [channels, height, width]."""
 
     name: str
+    """Its keys in a `Dict` or `Tuple` space, joined by slashes. A lone part is called `observation`."""
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8"] = "float32"
     categorical: bool = False
@@ -26,7 +27,7 @@ class Part:
     peak: float = 1.0
     """What the network divides a grid, or an image of floats, by. For tokens, the largest id."""
     read_as: Literal["grid", "tokens", "raw"] | None = None
-    """Set for the readings that shape and dtype alone do not tell."""
+    """How it is read, where the shape and the dtype alone do not tell."""
     own: tuple[tuple[int, ...], str] | None = None
     """For a raw part, the shape and the dtype in which an encoder gets it."""
 
@@ -41,10 +42,10 @@ class Part:
 
 @dataclass(frozen=True)
 class ObservationLayout:
-    """An observation is always one array, so buffers need no code for nested spaces.
+    """How an observation is laid out. It is always one array, so buffers need no code for nested spaces.
 
-    One part keeps its own shape. Several are laid end to end: as float32 if all are, else as their raw bytes, with the
-    float32 parts first.
+    An observation of one part keeps that part's shape. Several parts are laid end to end: as float32 if they all are,
+    and otherwise as their raw bytes, with the float32 parts first.
     """
 
     parts: tuple[Part, ...]
@@ -76,7 +77,7 @@ class ObservationLayout:
         return not any(part.is_image or part.read_as for part in self.parts)
 
     def spans(self) -> list[slice]:
-        """Where each part lies in the flat array."""
+        """Return where each part lies in the flat array."""
         spans, start = [], 0
         for part in self.parts:
             length = part.size * (1 if part.dtype == self.dtype else 4)
@@ -85,7 +86,7 @@ class ObservationLayout:
         return spans
 
     def split(self, observations: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
-        """A batch of observations as its parts, by name. A batch that is already split passes through."""
+        """Split a batch of observations into its parts, by name. A batch that is already split passes through."""
         import torch
 
         if isinstance(observations, dict):
@@ -103,27 +104,32 @@ class ObservationLayout:
 
 @dataclass(frozen=True)
 class ActionLayout:
-    """An action is one row: a zero-based index for each choice, then the real numbers.
+    """How an action is laid out. It is one row: a zero-based index for each discrete choice, then the real numbers.
 
-    A bounded real number is given in [-1, 1]; the core clips it and scales it to the environment's range.
-    A mask has one flag for each option of each choice, laid end to end.
+    A policy gives a bounded real number in [-1, 1], and the core clips it and scales it to the environment's range. A
+    mask has one flag for each option of each choice, laid end to end.
     """
 
     choices: tuple[int, ...] = ()
+    """The number of options of each discrete choice."""
     bounded: tuple[bool, ...] = ()
     """For each real number, whether it has finite bounds."""
     masked: bool = False
+    """Whether the environment gives action masks."""
 
     @property
     def continuous(self) -> int:
+        """How many real numbers an action has."""
         return len(self.bounded)
 
     @property
     def width(self) -> int:
+        """The length of an action's row."""
         return len(self.choices) + self.continuous
 
     @property
     def options(self) -> int:
+        """The number of options of all the choices together, which is the length of a mask."""
         return sum(self.choices)
 
     @property
@@ -139,6 +145,8 @@ class ActionLayout:
 
 @dataclass(frozen=True)
 class Spaces:
+    """The layouts of an environment's observations and actions, as an algorithm meets them."""
+
     observation: ObservationLayout
     action: ActionLayout
 
@@ -164,7 +172,7 @@ class Extra:
     before_step: bool = False
     """Take the environment's value that goes with the observation, not the one that goes with its successor."""
     default: float | None = None
-    """Stands in where the info lacks the key. Without a default, that is an error."""
+    """The value to record where the info lacks the key. Without a default, a missing key is an error."""
 
     def __post_init__(self) -> None:
         import numpy as np

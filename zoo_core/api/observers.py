@@ -8,28 +8,30 @@ from typing import Any
 
 @dataclass(frozen=True)
 class RunInfo:
+    """What an observer is told about a run as it starts."""
+
     directory: Path
     settings: Mapping[str, Any]
     """The contents of `run.json`."""
     start_step: int
-    """0 for a new run. On a resume, anything recorded after this step is about to be replaced."""
+    """The step that training starts from. On a resume, anything recorded after it is about to be replaced."""
     total_steps: int
 
 
 class Observer:
-    """Receives a run's figures. Override what you need."""
+    """Receives a run's figures. Override the methods that you need."""
 
     def start(self, run: RunInfo) -> None:
-        """Training is about to begin or carry on."""
+        """Called when training is about to begin or to carry on."""
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
-        """The figures at a step of the budget, by tag."""
+        """Called for each log line, with its step and its figures by tag."""
 
     def record_image(self, step: int, tag: str, png: bytes) -> None:
-        """An image that a callback has logged."""
+        """Called with each image that a callback logs."""
 
     def checkpoint(self, step: int) -> None:
-        """A checkpoint has been written."""
+        """Called when a checkpoint has been written."""
 
     def close(self) -> None:
-        """The run has ended, well or badly, and its files are complete."""
+        """Called when the run has ended, well or badly, and its files are complete."""

@@ -12,13 +12,18 @@ from zoo_core.api.layouts import Extra, Spaces
 
 
 class Policy(nn.Module):
-    """Built from a config and the spaces alone. Whatever acting needs, a normaliser too, is a parameter or a buffer."""
+    """The part of an algorithm that acts, and all that a policy file holds.
+
+    It is built from the config and the spaces alone. Whatever else acting needs, such as a normaliser's statistics,
+    must be a parameter or a buffer.
+    """
 
     state_size: int = 0
-    """Width of the recurrent state, which starts each episode as zeros."""
+    """The width of the recurrent state, which starts each episode as zeros."""
 
     value_unit: float | None = 1.0
-    """The reward that one unit of its value estimates stands for; None if unknown. A policy file keeps it."""
+    """How much reward one unit of its value estimates stands for, or None if that is unknown. A policy file keeps it.
+    """
 
     def __init__(self, config: Any, spaces: Spaces) -> None:
         super().__init__()
@@ -28,28 +33,31 @@ class Policy(nn.Module):
     def forward(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The [rows, width] actions and the next state. With no noise, act as well as possible.
+        """Return the [rows, width] actions and the next recurrent state. If `noise` is None, take the best actions.
 
-        This is traced, so it draws no random numbers and has no branch on a tensor's values.
+        This is traced and compiled, so it must draw no random numbers and must not branch on a tensor's values.
         """
         raise NotImplementedError(f"{type(self).__name__} must define forward(observations, masks, state, noise)")
 
     def extra_fields(self) -> Mapping[str, Extra]:
-        """What a collector of this policy records in `Rollout.extras`, by name. It asks once, when it is made."""
+        """Return the fields that a collector is to record in `Rollout.extras`, by name. It asks only once."""
         return dict(self._fields_of_config)
 
     def forward_with_extras(
         self, observations: Tensor, masks: Tensor | None, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """As `forward`, and the [rows, ...] fields whose source is `policy`. If there are any, collectors call this."""
+        """Do as `forward` does, and also return the [rows, ...] extra fields whose source is `policy`.
+
+        If the policy declares any such field, collectors call this in place of `forward`.
+        """
         raise InputError(
             f"{type(self).__name__} declares extra fields from the policy. Define forward_with_extras() to give them."
         )
 
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
-        """The float32 [steps, rows, ...] randomness that exploring takes.
+        """Return the float32 [steps, rows, ...] random numbers that `forward` explores with.
 
-        By default: Gumbel noise for each discrete option, then standard normal noise for each real number.
+        By default these are Gumbel noise for each discrete option, then standard normal noise for each real number.
         """
         layout = self.spaces.action
         if not layout.choices:
@@ -61,7 +69,7 @@ class Policy(nn.Module):
         return noise
 
     def evaluation_options(self) -> Sequence[Mapping[str, Any]]:
-        """`reset` options for evaluation episodes to take in turn, such as held-out tasks. All are played."""
+        """Return `reset` options, such as held-out tasks, for evaluation episodes to take in turn. All are played."""
         return ()
 
     def inspect_probabilities(self, observations: Tensor, masks: Tensor | None, state: Tensor) -> Tensor | None:

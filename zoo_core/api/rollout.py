@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Rollout:
-    """Consecutive steps of every row. Arrays are [steps, rows, ...] and mean what they do on `VectorEnv`.
+    """Consecutive steps of a batch of environments. Arrays are [steps, rows, ...], and mean what they do on
+    `VectorEnv`.
 
     A collector reuses the arrays in its next rollout, so copy what you keep.
     """
@@ -31,11 +32,13 @@ class Rollout:
     truncated: ndarray
     resets: ndarray
     states: ndarray
-    """The recurrent state that each observation was met with; zero wide without recurrence."""
+    """The recurrent state with which each observation was met. Its width is 0 if the policy is not recurrent."""
     successor_states: ndarray
     """The state that each step led to, before any reset cleared it."""
     episodes: list[Episode]
+    """The episodes that ended in these steps."""
     env_steps: int
+    """How many environment steps were taken, for `Report.env_steps`."""
     extras: dict[str, ndarray] = field(default_factory=dict)
     """The fields that `Policy.extra_fields` declares, by name. They are zero where the row is not active."""
 
@@ -46,7 +49,7 @@ class Collector(EnvAccess, Protocol):
     rows: int
 
     def collect(self, steps: int) -> Rollout:
-        """The next `steps` steps of every row, under the policy's current weights."""
+        """Take the next `steps` steps in every environment, with the policy's current weights."""
 
     def state_dict(self) -> dict[str, Any]: ...
 

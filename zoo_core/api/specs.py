@@ -14,13 +14,17 @@ class Supports:
     actions: tuple[Literal["discrete", "continuous", "composite"], ...] = ("discrete", "continuous", "composite")
     """`discrete` is one choice, `continuous` only real numbers, `composite` several choices or a mix."""
     images: bool = True
+    """Whether it takes images."""
     masks: bool = False
+    """Whether it honours action masks."""
     recurrence: bool = False
     """Whether the config has a `recurrent` switch."""
     unbounded_actions: bool = True
+    """Whether it takes real actions that have no finite bounds."""
     workers: bool = True
     """Whether it can spread its work over workers."""
     reproducible: Literal["always", "one-worker", "never"] = "always"
+    """When the same seed gives the same run, bit for bit."""
     offline: bool = False
     """Whether it learns from `context.dataset` alone. Its budget then counts updates."""
 
@@ -28,11 +32,15 @@ class Supports:
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     name: str
+    """What users call it."""
     summary: str = ""
+    """One line for `zoo list`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlgorithmSpec(Spec):
+    """Registers an algorithm. Its `trainer`, `policy` and `config` are each a class or `"package.module:Class"`."""
+
     trainer: Target
     policy: Target
     config: Target
@@ -45,7 +53,11 @@ class AlgorithmSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class PreprocessorSpec(Spec):
-    """With neither `ids` nor `rule`, a preprocessor is used only when asked for. With both, both must hold."""
+    """Registers a `Preprocessor`.
+
+    With neither `ids` nor `rule`, it is used only when it is asked for. Otherwise it is chosen for the environments
+    that pass whichever of the two it has.
+    """
 
     target: Target
     ids: tuple[str, ...] = ()
@@ -53,11 +65,13 @@ class PreprocessorSpec(Spec):
     rule: Target | None = None
     """A function of the raw environment that says whether this preprocessor suits it."""
     matches: str = ""
-    """`ids` and `rule` in words."""
+    """What `ids` and `rule` choose, in words, for `zoo list`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnvFactorySpec(Spec):
+    """Registers an `EnvFactory`."""
+
     target: Target
     rule: Target | None = None
     """A function of the `EnvRequest` that says whether to use this factory when the user names none."""
@@ -65,7 +79,7 @@ class EnvFactorySpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class EnvPackageSpec(Spec):
-    """A package whose ids Gymnasium knows only once it has been loaded."""
+    """Registers a package of environments, which is imported when one of its ids is asked for."""
 
     target: str
     """`"module"` to import, or `"module:function"` to call, so that it registers them."""
@@ -77,17 +91,23 @@ class EnvPackageSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderSpec(Spec):
+    """Registers a network for the `encoder` setting."""
+
     target: Target
-    """Called with the `ObservationLayout` and the `NetworkConfig`; gives an `nn.Module`."""
+    """A function or a class that takes the `ObservationLayout` and the `NetworkConfig`, and returns an `nn.Module`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutorSpec(Spec):
+    """Registers an `Executor`."""
+
     target: Target
 
 
 @dataclass(frozen=True, kw_only=True)
 class ObserverSpec(Spec):
+    """Registers an `Observer`."""
+
     target: Target
     default: bool = False
     """Whether every run gets it without asking."""
@@ -97,5 +117,7 @@ class ObserverSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class CallbackSpec(Spec):
+    """Registers a `Callback`."""
+
     target: Target
     """A subclass of `Callback`. It is called with the arguments in `NAME(key=value)`."""

@@ -30,8 +30,11 @@ class Report:
     """What one `Trainer.step()` did."""
 
     env_steps: int
+    """The environment steps that it took, in all copies together."""
     updates: int
+    """The updates that it made."""
     episodes: Sequence[Episode] = ()
+    """The training episodes that ended."""
     metrics: Mapping[str, Any] = field(default_factory=dict)
     """Numbers by tag. A tag with no slash is logged under `train/`."""
 
@@ -56,13 +59,16 @@ class WorldInfo(Protocol):
 
     @property
     def agents(self) -> int:
-        """The length of `possible_agents`; 0 without that list."""
+        """The length of the environment's `possible_agents`, or 0 if it has no such list."""
 
     def state_layout(self) -> ObservationLayout | None:
-        """Of a field whose source is `state`. None if the environment has no `state()`."""
+        """Return the layout of a field whose source is `state`, or None if the environment has no `state()`."""
 
     def observations_layout(self) -> ObservationLayout:
-        """Of a field whose source is `observations`: those of all agents, and a flag for each that is alive."""
+        """Return the layout of a field whose source is `observations`.
+
+        It holds the observations of all the agents, and a flag for each that is alive.
+        """
 
 
 class Context(Protocol):
@@ -70,49 +76,52 @@ class Context(Protocol):
 
     spaces: Spaces
     envs: EnvSource
+    """Opens environments, for a trainer that steps them itself and takes no `collector`."""
     accel: Accelerator
+    """Compiles the trainer's functions."""
     seed: int
     device: str
     workers: int
-    """How many workers to spread work over; at least 1."""
+    """How many workers to spread work over. It is at least 1."""
     steps: int
     """Environment steps taken before the current `step()`, or for an offline algorithm its updates."""
     total_steps: int
+    """The run's budget, in the same unit as `steps`."""
     dataset: Dataset | None
     """For an offline algorithm, the episodes of `--dataset`."""
 
     @property
     def progress(self) -> float:
-        """`steps / total_steps`, for schedules."""
+        """The share of the budget that is spent, from 0 to 1, for schedules."""
 
     @property
     def world(self) -> WorldInfo | None:
-        """None unless the environment is a multi-agent one."""
+        """What a centralised critic can see of a multi-agent environment. It is None for any other environment."""
 
     def rng(self, name: str) -> np.random.Generator:
-        """A new random stream that depends only on the run's seed and this name."""
+        """Return a new random generator that depends only on the run's seed and this name."""
 
     def new_policy(self) -> Any:
-        """The algorithm's policy on the device, with the weights of `--init-from` if that was given."""
+        """Build the algorithm's policy on the device, with the weights of `--init-from` if that was given."""
 
     def collector(self, policy: Policy, copies: int) -> Collector:
-        """Runs `policy` in `copies` environments, on the run's workers."""
+        """Return a collector that runs `policy` in `copies` environments, on the run's workers."""
 
     def start_workers(self, builders: Sequence[Callable[[], Any]]) -> Workers:
-        """One worker for each builder, on the run's executor."""
+        """Start a worker for each builder, on the run's executor. A builder makes its worker's object."""
 
     def publish(self, array: np.ndarray) -> Published:
         """Share a large array that never changes with the workers."""
 
     def load(self, reference: Any) -> Any:
-        """The object that a `file.py:name` or `module:name` setting refers to. Any other object passes through."""
+        """Return the object that a `file.py:name` or `module:name` setting names. Any other object passes through."""
 
 
 class Trainer(Stateful, ABC):
-    """An algorithm. The core owns the budget, evaluation, logs, checkpoints and signals."""
+    """The part of an algorithm that learns. The core owns the budget, evaluation, logs, checkpoints and signals."""
 
     network: Any
-    """The live policy."""
+    """The `Policy` that is being trained."""
     live_settings: ClassVar[tuple[str, ...]] = ()
     """The fields of its config that every `step()` reads afresh, which a callback may therefore change."""
 
@@ -122,10 +131,10 @@ class Trainer(Stateful, ABC):
 
     @abstractmethod
     def step(self) -> Report:
-        """Do one bounded piece of work: a batch, a generation, a stretch of steps."""
+        """Do one bounded piece of work, such as collecting a rollout and learning from it, and report on it."""
 
     def settings_changed(self, names: AbstractSet[str]) -> None:
-        """A resume has loaded a checkpoint that was written under other values of these settings.
+        """Called on a resume, once the checkpoint is loaded, with the names of the settings that the resume changed.
 
         If a setting only gives saved state its first value, apply it here, or raise an `InputError` that says why not.
         """
@@ -137,7 +146,7 @@ class Trainer(Stateful, ABC):
                 )
 
     def policy(self) -> Policy:
-        """A snapshot that further training leaves unchanged."""
+        """Return a snapshot of the policy, which further training leaves unchanged."""
         return copy.deepcopy(self.network)
 
     def close(self) -> None:

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from zoo_core.cli.commands import catalogue, check, evaluate, experiments, export, import_model, new_plugin, record, train
+from zoo_core.cli.commands import (
+    catalogue,
+    check,
+    evaluate,
+    experiments,
+    export,
+    import_model,
+    new_plugin,
+    record,
+    train,
+)
 
 app = typer.Typer(
     help="Train, compare and publish reinforcement-learning agents.",

@@ -16,9 +16,30 @@ import typer
 from zoo_core.api import InputError, ZooError
 from zoo_core.settings.flags import on_command_line
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks, and what the fast path compiled.")]
-TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the local code that a saved file names.")]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print the result as JSON on stdout, and everything else on stderr.")
+]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks, and which functions were compiled.")]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let a saved file import the local code that it names.")]
+SavedPolicy = Annotated[
+    str, typer.Argument(metavar="DIR|FILE|URL", help="A run's folder or a policy file, on this machine or at a URL.")
+]
+EnvArgs = Annotated[
+    list[str] | None,
+    typer.Option("--env-arg", metavar="KEY=VALUE", help="A keyword argument that the environment is made with."),
+]
+PlayEnv = Annotated[
+    str | None,
+    typer.Option("--env", metavar="ENV", help="The environment to play in. By default, the one the policy trained on."),
+]
+PlaySeed = Annotated[int, typer.Option(metavar="S", help="The seed that chooses the episodes.")]
+Stochastic = Annotated[
+    bool, typer.Option("--stochastic", help="Sample a saved policy's actions, in place of taking the likeliest ones.")
+]
+MaxSteps = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Cut an episode off after this many steps. By default the run's limit, or 10,000."),
+]
 
 
 class Output:

@@ -37,7 +37,9 @@ def create_dataset(
 ) -> Path:
     """Write arrays that have a row for each step, in order of time, as a Minari dataset in the new folder `out`.
 
-    The spaces are those given, or those of `env`, or else they are worked out from the values.
+    `terminations` and `truncations` mark each episode's last step. To keep what that step led to, pass
+    `next_observations`, or add a row to `observations` after each episode. The spaces are those given, or those of
+    `env`, or else they are worked out from the values.
     """
     rewards = _array(rewards, "rewards")
     if not (steps := len(rewards)):

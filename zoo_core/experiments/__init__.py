@@ -1,4 +1,4 @@
-"""Experiments from spec files, and reports on them. The heavy modules load on first use."""
+"""Experiments from spec files, and reports on them."""
 
 from typing import TYPE_CHECKING
 

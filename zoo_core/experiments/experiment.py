@@ -32,16 +32,21 @@ _WORDING = {"name": None, "summary": None}
 
 @dataclass(frozen=True)
 class ExperimentResult:
+    """What `run_experiment` has done."""
+
     directory: Path
     failures: Sequence[Failure]
+    """The runs that failed, each with its `run_dir` and its `error`."""
     skipped: Sequence[Skip]
+    """The algorithms that did not fit an environment, each with its `algorithm`, `env` and `reason`."""
     report: ReportResult | None
-    """None if no run has an evaluation, or without the `report` extra."""
+    """The report. It is None if no run has an evaluation, or if the `report` extra is not installed."""
     preset: Path | None
-    """The winner of a search."""
+    """After a search, the preset file with the winning settings."""
 
     @property
     def regressions(self) -> list[dict[str, Any]]:
+        """The comparisons in which the result is clearly worse than the baseline's."""
         return [row for row in (self.report.data["baseline"] if self.report else ()) if row["regressed"]]
 
 
@@ -53,7 +58,11 @@ def run_experiment(
     baseline: str | Path | None = None,
     **changes: Any,
 ) -> ExperimentResult:
-    """Train whatever is missing of a spec, given as a file or a dict, and report on it. `changes` replace its keys."""
+    """Train the runs of a spec that are not yet in the folder `out`, and write a report on them all.
+
+    `spec` is a file or a dict, and further keyword arguments replace its keys. `baseline` is a folder of earlier runs
+    to compare the results with.
+    """
     command = None if changes or isinstance(spec, Mapping) else shlex.join(["zoo", "run", str(spec)])
     return run_spec(load_spec(spec, changes), out, baseline, command)
 

@@ -31,16 +31,20 @@ TABLES = ("config", "env_args", "eval_env_args")
 
 
 class Parallel(Config):
-    runs: PositiveInt | None = Field(None, le=MAX_RUNS, description="How many runs train at once.")
-    executor: str | None = Field(None, description="Where they train: process, ray or inline.")
-    address: str | None = Field(None, description="The Ray cluster to join.")
+    runs: PositiveInt | None = Field(
+        None, le=MAX_RUNS, description="How many runs train at once. By default, as many as the cores allow."
+    )
+    executor: str | None = Field(None, description="Where the runs train: `process`, `ray` or `inline`.")
+    address: str | None = Field(None, description="The address of a Ray cluster to train on.")
 
 
 class Range(Config):
     low: float = Field(description="The smallest value to try.")
     high: float = Field(description="The largest value to try.")
     log: bool = Field(False, description="Whether to sample on a logarithmic scale.")
-    type: Literal["int", "float"] | None = Field(None, description="Unset, the type of the setting.")
+    type: Literal["int", "float"] | None = Field(
+        None, description="Whether to try whole or real numbers. By default, the type of the setting."
+    )
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -50,12 +54,19 @@ class Range(Config):
 
 
 class Search(Config):
-    space: dict[str, Any] = Field(min_length=1, description="For each setting, a list of choices or {low, high, log}.")
+    space: dict[str, Any] = Field(
+        min_length=1,
+        description="For each setting to tune, a list of choices or a range such as `{low = 1, high = 9}`.",
+    )
     trials: PositiveInt = Field(20, description="How many candidates to try.")
-    batch: PositiveInt = Field(4, description="How many candidates are proposed together.")
-    objective: Literal["final", "mean"] = Field("final", description="The last evaluation, or the mean of all.")
+    batch: PositiveInt = Field(4, description="How many candidates are proposed together, and so can train at once.")
+    objective: Literal["final", "mean"] = Field(
+        "final", description="Judge a candidate by its `final` evaluation, or by the `mean` of all its evaluations."
+    )
     prune: bool = Field(True, description="Stop candidates that fall behind the median of earlier batches.")
-    final_seeds: PositiveInt = Field(5, description="Fresh seeds on which the winner meets the original setting.")
+    final_seeds: PositiveInt = Field(
+        5, description="On how many fresh seeds the winner is compared with the original settings."
+    )
 
     @property
     def dimensions(self) -> dict[str, Range | list[Any]]:
@@ -70,17 +81,33 @@ class Search(Config):
 class Outline(Config):
     """The keys of a spec that are not a run's settings."""
 
-    name: str = Field("experiment", min_length=1, description="Titles the report and names the default folder.")
-    summary: str = Field("", description="One line on what the experiment is for.")
-    algorithms: Any = None
-    envs: Any = None
-    seeds: PositiveInt | tuple[Annotated[NonNegativeInt, Field(lt=2**62)], ...] = Field(
-        1, description="How many seeds each trial gets, or a list of them."
+    name: str = Field(
+        "experiment",
+        min_length=1,
+        description="The title of the report, and the name of the default folder under `runs/`.",
     )
-    skip_unfit: bool = Field(False, description="Skip an algorithm that cannot run in an environment.")
-    grid: dict[str, Any] = Field({}, description="A list of values for each setting to vary.")
-    search: dict[str, Any] | None = Field(None, description="A table; see the documentation of experiments.")
-    parallel: dict[str, Any] = Field({}, description="A table of runs, executor and address.")
+    summary: str = Field("", description="One line on what the experiment is for.")
+    algorithms: Any = Field(
+        None,
+        description="A list of algorithms, or `all`. An item may be a table of an `algorithm`, a `name` and run "
+        "settings.",
+    )
+    envs: Any = Field(
+        None,
+        description="A list of environments. An item may be a table of an `env`, a `name`, a `reference` return and "
+        "run settings.",
+    )
+    seeds: PositiveInt | tuple[Annotated[NonNegativeInt, Field(lt=2**62)], ...] = Field(
+        1, description="How many seeds each combination is trained with, or a list of the seeds."
+    )
+    skip_unfit: bool = Field(
+        False, description="Skip an algorithm that cannot run in an environment, in place of refusing the spec."
+    )
+    grid: dict[str, Any] = Field(
+        {}, description="For each setting to vary, a list of its values. Every combination is trained."
+    )
+    search: dict[str, Any] | None = Field(None, description="A table that asks for a search for the best settings.")
+    parallel: dict[str, Any] = Field({}, description="A table that says how many runs train at once, and where.")
 
 
 class _Label(Config):

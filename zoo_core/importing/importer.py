@@ -49,9 +49,10 @@ def import_sb3(
     env_args: Mapping[str, Any] | None = None,
     preprocess: Any = None,
 ) -> Path:
-    """Write the policy file `out` for a model's zip. `preprocess` stands for the wrappers that it was trained behind.
+    """Turn the zip of a Stable-Baselines3 model that trained on `env` into the policy file `out`.
 
-    `vec_normalize` is the file of its `VecNormalize` statistics, or `none` to say that it has none.
+    `preprocess` names the preprocessors that do what its wrappers did. `vec_normalize` is the file of its
+    `VecNormalize` statistics, or `"none"` to say that it has none. Nothing in these files is unpickled.
     """
     path, target = Path(model).expanduser(), Path(out).expanduser().absolute()
     if not path.exists() and Path(f"{path}.zip").exists():  # SB3 adds the suffix by itself

@@ -25,10 +25,11 @@ Info = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
 class Agent:
-    """What `load_policy` gives. `policy` is the batched PyTorch module inside.
+    """A saved policy that is ready to act, as `load_policy` returns it. Its attribute `policy` is the PyTorch module.
 
-    Each method takes one observation of the wrapped environment, or a batch: a list of them, or arrays with a leading
-    axis as a vector environment gives. Only `act` moves the memory on, so ask about an observation before acting on it.
+    Each method takes one observation from the environment that `wrap` returns, or a batch of them. A batch is a list,
+    or arrays with a leading axis as a vector environment gives. Only `act` advances a recurrent policy's memory, so
+    call the other methods on an observation before you act on it.
     """
 
     def __init__(self, _saved: SavedPolicy) -> None:
@@ -45,7 +46,7 @@ class Agent:
         )
 
     def wrap(self, env: gymnasium.Env) -> gymnasium.Env:
-        """A raw environment behind the policy's preprocessors. Resetting it also clears this agent's memory."""
+        """Wrap a raw environment in the policy's preprocessors. Resetting the result also clears the agent's memory."""
         if hasattr(env, "possible_agents") and not isinstance(env, gymnasium.Env):
             raise InputError(
                 "wrap() takes a Gymnasium environment, and this one has many agents. Step it yourself and give act() "
@@ -56,16 +57,17 @@ class Agent:
         return _ResetAgent(env, self.reset)
 
     def reset(self, rows: Any = None) -> None:
-        """Forget the episode so far, or only the episodes in these rows of a batch, given as indices or flags."""
+        """Clear a recurrent policy's memory. With `rows`, as indices or flags, clear only those rows of a batch."""
         if rows is None:
             self._state: np.ndarray | None = None
         elif self._state is not None and self.policy.state_size:
             self._state[rows] = 0
 
     def act(self, observation: Any, info: Info = None, *, deterministic: bool = True, batch: bool = False) -> Any:
-        """The action for an observation, or those of a batch. `info` carries the action mask, if there is one.
+        """Return the action for an observation, or the actions for a batch. `info` carries any action mask.
 
-        An array that holds a batch of just one counts as that observation, unless `batch` is set.
+        With `deterministic=False` the action is sampled. A batch of just one observation gets a single action, unless
+        `batch` is set.
         """
         inputs = self._encode(observation, info, needs_mask=True)
         rows = len(inputs.observations)
@@ -79,7 +81,7 @@ class Agent:
         return decoded if isinstance(decoded[0], dict | tuple) else np.array(decoded)
 
     def probabilities(self, observation: Any, info: Info = None) -> np.ndarray:
-        """The chance of each discrete option under `act(deterministic=False)`, in the order of an action mask."""
+        """Return the chance that sampling takes each discrete action, in the order of an action mask."""
         if not self._action_codec.layout.choices:
             raise InputError(
                 "These actions are real numbers, which have no list of probabilities. Sample them with "
@@ -89,13 +91,13 @@ class Agent:
         return _unbatched(self._ask("inspect_probabilities", "probabilities", inputs), inputs)
 
     def value(self, observation: Any, info: Info = None) -> Any:
-        """The discounted return that the policy expects from here, in the environment's own reward units."""
+        """Return the discounted return that the policy expects from here, in the environment's own reward units."""
         inputs = self._encode(observation, info, needs_mask=False)
         values = self._ask("inspect_values", "value estimate", inputs) * self._reward_unit
         return values if inputs.batched else float(values[0])
 
     def q_values(self, observation: Any, info: Info = None, *, action: Any = None) -> Any:
-        """The value of each discrete option, -inf for those that `info` masks, or that of a continuous `action`."""
+        """Return the Q value of each discrete action, or of the given continuous `action`. Masked actions get -inf."""
         inputs, layout = self._encode(observation, info, needs_mask=False), self._action_codec.layout
         if (action is not None) != bool(layout.continuous):
             raise InputError(
@@ -182,11 +184,11 @@ class _ResetAgent(gymnasium.Wrapper):
 
 @in_python_terms
 def load_policy(path: str | Path, *, env: Any = None, trust_code: bool = False, **pieces: Any) -> Agent:
-    """Open a policy file or a run's folder, here or at a URL.
+    """Load the policy of a run's folder or of a policy file, on this machine or at a URL.
 
-    A file on its own, or one from a URL, imports only installed plugins. Pass local pieces again (`encoder=`,
-    `algorithm=`, `preprocess=`), or set `trust_code` to import those that it names. For a policy that learnt in
-    several environments, `env` says which one it is to act in.
+    A file on its own, or one from a URL, may import only installed plugins. If it was made with your own code, pass
+    that again as `encoder=`, `algorithm=` or `preprocess=`, or set `trust_code` to import what the file names. For a
+    policy that trained in several environments, `env` says which one it is to act in.
     """
     file = open_policy(path)
     return Agent(SavedPolicy(file.for_env(env), file.trusted or trust_code, pieces))

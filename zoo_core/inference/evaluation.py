@@ -19,31 +19,36 @@ _STEPS_A_CALL = 128
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The episodes that a policy has played, as `evaluate` returns them."""
+
     episodes: tuple[Episode, ...]
+    """The return, the length and the logged `info` values of each episode."""
     capped: int
-    """How many episodes were stopped at the step cap."""
+    """How many episodes were cut off at the limit on their steps."""
     parts: Mapping[str, "Evaluation"] = field(default_factory=dict)
-    """For a run with several agents, that of each; and within an agent's, that of each environment."""
+    """For a run with several agents, the evaluation of each agent. Its own parts are those of its environments."""
     trajectories: tuple[Trajectory, ...] = ()
-    """One for each episode, if `evaluate` was asked for them."""
+    """Every step of each episode, if `evaluate` was called with `trajectories=True`."""
 
     def by_path(self, path: str = "") -> Iterator[tuple[str, "Evaluation"]]:
-        """Itself, and its parts by `agent` and `agent/env`."""
+        """Yield this evaluation under the name "", and then its parts under `AGENT` and `AGENT/ENV`."""
         yield path, self
         for name, part in self.parts.items():
             yield from part.by_path(f"{path}/{name}" if path else name)
 
     @property
     def returns(self) -> list[float]:
+        """The return of each episode, before any preprocessing of rewards."""
         return [episode.score for episode in self.episodes]
 
     @property
     def lengths(self) -> list[int]:
+        """The number of steps in each episode."""
         return [episode.length for episode in self.episodes]
 
     @property
     def mean_return(self) -> float:
-        """Parts count equally, however many episodes they have."""
+        """The mean of the returns. If there are parts, each counts equally however many episodes it has."""
         return float(np.mean([part.mean_return for part in self.parts.values()] or self.returns))
 
     def _repr_html_(self) -> str:

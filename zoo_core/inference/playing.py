@@ -42,9 +42,12 @@ def evaluate(
     trust_code: bool = False,
     **pieces: Any,
 ) -> Evaluation:
-    """Play episodes that had no part in training or in choosing the best policy: 20, or 3 if they are shown.
+    """Play episodes with the policy of a run's folder or of a policy file.
 
-    With `trajectories`, the result also holds every step of them.
+    By default it plays 20 episodes in the environment that the policy trained on, or 3 if they are shown in a `video`
+    file or, with `render`, in a window. `seed` chooses the episodes, which had no part in training or in choosing the
+    best policy. With `trajectories`, the result also holds every step. `trust_code` and further keyword arguments are
+    as in `load_policy`.
     """
     shown = render or video is not None
     if episodes is None:

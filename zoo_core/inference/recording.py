@@ -40,7 +40,7 @@ _Act = Callable[[Any, Mapping[str, Any]], Any]
 
 @dataclass(frozen=True)
 class Recording:
-    """The episodes that `record` has written. It stands for its folder wherever a dataset is taken."""
+    """The episodes that `record` has written. It can be passed wherever a dataset's folder is wanted."""
 
     path: Path
     returns: tuple[float, ...]
@@ -67,10 +67,11 @@ def record(
     append: bool = False,
     trust_code: bool = False,
 ) -> Recording:
-    """Write a Minari dataset, in the environment's own spaces, from beneath any preprocessors.
+    """Play episodes and write them as a Minari dataset in the folder `out`.
 
-    `policy` is a saved policy or an `Agent`, `"random"`, or a function of the observation, and of the info if it
-    takes two arguments. The episodes are not those of `evaluate`, nor with `append` those that are there already.
+    `policy` is a run's folder, a policy file, an `Agent`, `"random"`, or a function from an observation to an action. A
+    function of two arguments also gets the info. The dataset holds the environment's own observations and actions,
+    before any preprocessing. With `append`, new episodes are added to a dataset that is already there.
     """
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise InputError("A dataset needs at least one episode of at least one step. Raise --episodes or --max-steps.")

@@ -18,16 +18,19 @@ from zoo_core.envs.wrappers import ScoreKeeper, layers
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectory:
-    """One episode, in the spaces of `Agent.wrap(env)`. A `Dict` or a `Tuple` has an array for each of its leaves."""
+    """Every step of one episode, in the spaces of `Agent.wrap(env)`.
+
+    For a `Dict` or a `Tuple` space, the observations or the actions are a dict or a tuple of arrays.
+    """
 
     observations: Any
-    """[steps + 1, ...] from the first to the last, which no action follows."""
+    """The [steps + 1, ...] observations. No action follows the last."""
     actions: Any
     rewards: np.ndarray
     infos: tuple[dict[str, Any], ...]
-    """One for each observation."""
+    """The info that came with each observation."""
     terminated: bool
-    """Whether it really ended, and was not cut off."""
+    """Whether the episode reached a real ending, and was not cut off."""
 
     def __len__(self) -> int:
         return len(self.rewards)

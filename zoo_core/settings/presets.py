@@ -11,22 +11,32 @@ from pydantic import Field, PositiveInt
 from zoo_core.api import AlgorithmSpec, Config
 from zoo_core.api.errors import blaming, unknown
 from zoo_core.settings.documents import read_document
-from zoo_core.settings.sb3.rl_zoo import as_preset, is_rl_zoo
 from zoo_core.settings.run import RunSettings
+from zoo_core.settings.sb3.rl_zoo import as_preset, is_rl_zoo
 
 _RUN_FIELDS = ("steps", "preprocess", "eval_every", "eval_episodes", "eval_max_steps")
 
 
 class Preset(Config):
-    envs: tuple[str, ...] = Field((), description="Patterns of the environment ids that it is for.")
-    preprocessors: tuple[str, ...] = Field((), description="It is also for any chain that has one of these.")
-    unless: tuple[str, ...] = Field((), description="Not for a run that gives any of these itself.")
+    envs: tuple[str, ...] = Field(
+        (), description="In a plugin's presets, patterns of the environment ids that it is chosen for."
+    )
+    preprocessors: tuple[str, ...] = Field(
+        (), description="It is also chosen for any run that has one of these preprocessors."
+    )
+    unless: tuple[str, ...] = Field(
+        (),
+        description="It is not chosen if the user gives any of these: `preprocess`, a setting of the algorithm or an "
+        "argument of the environment.",
+    )
     config: dict[str, Any] = Field({}, description="The algorithm's settings.")
-    steps: PositiveInt | None = None
-    preprocess: tuple[str, ...] | None = None
-    eval_every: PositiveInt | None = None
-    eval_episodes: PositiveInt | None = None
-    eval_max_steps: PositiveInt | None = None
+    steps: PositiveInt | None = Field(None, description="How many steps to train for.")
+    preprocess: tuple[str, ...] | None = Field(
+        None, description="The preprocessors that wrap the environment, innermost first."
+    )
+    eval_every: PositiveInt | None = Field(None, description="How many steps lie between evaluations.")
+    eval_episodes: PositiveInt | None = Field(None, description="How many episodes an evaluation plays.")
+    eval_max_steps: PositiveInt | None = Field(None, description="Cut an evaluation episode off after this many steps.")
 
     def apply(self, settings: RunSettings) -> RunSettings:
         """Fill in what the user left unset."""

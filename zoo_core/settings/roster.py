@@ -1,4 +1,4 @@
-"""The agents, environments and bodies of a run that has several, as a spec lists them."""
+"""The roster of a run with several agents: its agents, its environments, and its bodies, which pair the two."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -13,32 +13,48 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 """Names become parts of file names and of tags."""
 RANDOM = "random"
 MOST_ENTRIES = 64
-_NAME_RULE = "Up to 64 letters, digits, - and _."
+_NAME_RULE = "Its name in files and in the tags of metrics, of up to 64 letters, digits, - and _."
 Name = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
 
 
 class AgentEntry(Config):
     name: Name | None = Field(None, description=_NAME_RULE)
-    algorithm: Any = Field(None, description="What it learns with.")
-    policy: str | None = Field(None, description="Instead of an algorithm: a policy file or run folder, or `random`.")
+    algorithm: Any = Field(None, description="The algorithm that this agent learns with.")
+    policy: str | None = Field(
+        None,
+        description="For an agent that does not learn, in place of `algorithm`: a policy file, a run folder, or "
+        "`random`.",
+    )
     config: dict[str, Any] = Field({}, description="The algorithm's settings.")
-    preset: str | None = Field(None, description="A preset's name, a file, or `none`.")
-    init_from: str | None = Field(None, description="A policy file to take the first weights from.")
-    init_except: tuple[str, ...] | None = Field(None, description="Patterns of the weights that start afresh.")
-    ids: tuple[str, ...] = Field((), description="Patterns of the ids that it plays in multi-agent environments.")
+    preset: str | None = Field(
+        None, description="The tuned settings to start from: a preset's name, a file, or `none`."
+    )
+    init_from: str | None = Field(None, description="Start from the weights of this policy file or run folder.")
+    init_except: tuple[str, ...] | None = Field(
+        None, description="Patterns of the names of weights that are not taken from `init_from`."
+    )
+    ids: tuple[str, ...] = Field((), description="Patterns of the agent ids that it plays in multi-agent environments.")
 
 
 class EnvEntry(Config):
     name: Name | None = Field(None, description=_NAME_RULE)
-    env: Any = Field(description="Any form of environment that `zoo train` takes.")
-    env_args: dict[str, Any] = Field({}, description="Keyword arguments for making it.")
-    eval_env_args: dict[str, Any] = Field({}, description="Arguments that differ for evaluation.")
-    env_factory: Any = Field(None, description="A name from `zoo list env-factories`.")
-    preprocess: tuple[Any, ...] | None = Field(None, description="The preprocessor chain, innermost first.")
-    max_agents: PositiveInt | None = Field(None, le=100_000, description="How many of an agent's ids live at once.")
-    every: PositiveInt = Field(1, le=1_000_000, description="Ticks from one of its steps to the next.")
-    steps: PositiveInt | None = Field(None, description="The steps that each agent takes in it.")
-    episodes: PositiveInt | None = Field(None, description="The episodes that each agent plays in it.")
+    env: Any = Field(description="The environment, in any form that `zoo train` takes.")
+    env_args: dict[str, Any] = Field({}, description="Keyword arguments that the environment is made with.")
+    eval_env_args: dict[str, Any] = Field({}, description="Keyword arguments that differ for evaluation.")
+    env_factory: Any = Field(None, description="What makes and steps it: a name from `zoo list env-factories`.")
+    preprocess: tuple[Any, ...] | None = Field(None, description="The preprocessors that wrap it, innermost first.")
+    max_agents: PositiveInt | None = Field(
+        None, le=100_000, description="How many of the ids that one agent plays can be alive at once."
+    )
+    every: PositiveInt = Field(
+        1, le=1_000_000, description="It takes one step for every this many steps of an environment whose `every` is 1."
+    )
+    steps: PositiveInt | None = Field(
+        None,
+        description="How many steps each agent trains for in it. By default the run's `steps`, unless `episodes` is "
+        "given.",
+    )
+    episodes: PositiveInt | None = Field(None, description="How many episodes each agent trains for in it.")
 
     def step_budget(self, default: int | None) -> int | None:
         return self.steps or (None if self.episodes else default)
@@ -46,9 +62,15 @@ class EnvEntry(Config):
 
 class BodyEntry(Config):
     agent: str = Field(description="The name of an agent.")
-    env: str | None = Field(None, description="The name of an environment; not needed if there is only one.")
-    ids: tuple[str, ...] | None = Field(None, description="Patterns of the ids that it plays; unset, the agent's.")
-    preprocess: tuple[Any, ...] | None = Field(None, description="Its chain; unset, the environment's.")
+    env: str | None = Field(
+        None, description="The name of the environment that it plays in. With only one, leave this out."
+    )
+    ids: tuple[str, ...] | None = Field(
+        None, description="Patterns of the agent ids that it plays there. By default, the agent's own `ids`."
+    )
+    preprocess: tuple[Any, ...] | None = Field(
+        None, description="Its preprocessors there. By default, those of the environment."
+    )
 
 
 _ANY = BodyEntry.model_construct(agent="")
@@ -56,10 +78,18 @@ _ANY = BodyEntry.model_construct(agent="")
 
 
 class Roster(Config):
-    agents: tuple[AgentEntry, ...] = Field(min_length=1, max_length=MOST_ENTRIES, description="A list of tables.")
-    envs: tuple[EnvEntry, ...] = Field(min_length=1, max_length=MOST_ENTRIES, description="A list of names or tables.")
+    agents: tuple[AgentEntry, ...] = Field(
+        min_length=1,
+        max_length=MOST_ENTRIES,
+        description="A list of the agents, each a table or the name of an algorithm.",
+    )
+    envs: tuple[EnvEntry, ...] = Field(
+        min_length=1, max_length=MOST_ENTRIES, description="A list of the environments, each a table or an id."
+    )
     bodies: Literal["outer", "inner"] | tuple[BodyEntry, ...] = Field(
-        "outer", description="`outer`, `inner`, or a list of tables with an agent, an env and ids."
+        "outer",
+        description="Which agent plays in which environment. `outer` puts every agent in every environment, `inner` "
+        "puts the first in the first and so on, and a list of tables names each pair.",
     )
 
     @classmethod

@@ -21,54 +21,151 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 class RunSettings(Config):
-    algorithm: Any = Field(None, description="A name from `zoo list`, `file.py:name`, or an `AlgorithmSpec`.")
-    env: Any = Field(None, description="An id, `module:Id`, `module:callable`, `file.py:callable` or a callable.")
-    roster: Roster | None = Field(None, description="In place of those two: `agents`, `envs` and `bodies`.")
-    dataset: Any = Field(None, description="A Minari dataset's folder or local id, to learn from or to fill replay.")
-    steps: PositiveInt | None = Field(
-        None, description="Environment steps to train for, or an offline algorithm's updates; by default the preset's."
+    """The settings of a run. Their descriptions are also the help of `zoo train`."""
+
+    algorithm: Any = Field(
+        None,
+        description="The algorithm: a name from `zoo list algorithms`, `file.py:name`, or from Python an "
+        "`AlgorithmSpec`.",
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="Every random stream of the run follows from this.")
-    config: dict[str, Any] = Field({}, description="The algorithm's settings; see `zoo describe`.")
-    preset: str | None = Field(None, description="A preset's name, a file, or `none`. Unset, one that matches.")
-    preprocess: tuple[Any, ...] | None = Field(None, description="The preprocessor chain, innermost first.")
-    env_args: dict[str, Any] = Field({}, description="Keyword arguments for making the environment.")
-    eval_env_args: dict[str, Any] = Field({}, description="Arguments that differ for evaluation.")
-    env_factory: Any = Field(None, description="A name from `zoo list env-factories`.")
-    ids: tuple[str, ...] = Field((), description="In a multi-agent environment, the ids to play; the rest are random.")
-    max_agents: PositiveInt | None = Field(None, le=100_000, description="How many of them can be alive at once.")
-    workers: PositiveInt | None = Field(None, le=10_000, description="Unset, chosen from the measured cost of a step.")
-    executor: Any = Field(None, description="Where workers run: inline, process or ray.")
-    address: str | None = Field(None, description="The Ray cluster to join.")
-    worker_deadline: float | None = Field(None, gt=0, description="Seconds after which a silent worker is replaced.")
-    worker_restarts: int = Field(3, ge=0, description="How often lost workers are replaced before the run fails.")
-    threads: PositiveInt | None = Field(None, le=1024, description="Unset, one for small networks and more for wide.")
-    device: str = Field("cpu", description="Where networks run: cpu, cuda or cuda:N.")
-    accel: bool = Field(True, description="Compile the networks' functions to machine code.")
-    eval_every: int | None = Field(None, ge=0, description="Steps between evaluations; 0 for none at all.")
-    eval_episodes: PositiveInt | None = Field(None, le=100_000, description="Episodes in an evaluation; by default 10.")
-    eval_max_steps: PositiveInt | None = Field(None, description="Cap on an evaluation episode; by default 10,000.")
-    eval_stochastic: bool = Field(False, description="Evaluate by sampling actions, not by the likeliest ones.")
-    checkpoint_every: PositiveInt | None = Field(None, description="Steps between checkpoints, beside the timed ones.")
-    keep_checkpoints: PositiveInt | Literal["all"] = Field(3, description="How many checkpoints to keep, or `all`.")
-    upload: str | None = Field(None, repr=False, description="An fsspec URL to mirror the run to, or `none`.")
+    env: Any = Field(
+        None,
+        description="The environment: a Gymnasium id, `module:Id`, `module:callable` or `file.py:callable`. From "
+        "Python it may also be a class, a function or an environment.",
+    )
+    roster: Roster | None = Field(
+        None, description="The `agents`, `envs` and `bodies` of a run with several agents, which takes no `algorithm`."
+    )
+    dataset: Any = Field(
+        None,
+        description="The folder or local id of a Minari dataset. An offline algorithm learns from it, and an "
+        "algorithm with a replay buffer starts with it in the buffer.",
+    )
+    steps: PositiveInt | None = Field(
+        None,
+        description="How many environment steps to train for, or for an offline algorithm how many updates. By "
+        "default the preset's number, or else 100,000.",
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="The seed that all the run's randomness follows from.")
+    config: dict[str, Any] = Field(
+        {}, description="The algorithm's own settings, such as `learning_rate`. `zoo describe ALGO` lists them."
+    )
+    preset: str | None = Field(
+        None,
+        description="The tuned settings to start from: a preset's name, a file, or `none`. By default, the first "
+        "preset that matches the environment.",
+    )
+    preprocess: tuple[Any, ...] | None = Field(
+        None,
+        description="The preprocessors that wrap the environment, innermost first. By default they are chosen to "
+        "suit it.",
+    )
+    env_args: dict[str, Any] = Field({}, description="Keyword arguments that the environment is made with.")
+    eval_env_args: dict[str, Any] = Field(
+        {}, description="Keyword arguments that differ for the evaluation environments."
+    )
+    env_factory: Any = Field(
+        None, description="What makes and steps the environments: a name from `zoo list env-factories`."
+    )
+    ids: tuple[str, ...] = Field(
+        (),
+        description="In a multi-agent environment, patterns of the agent ids that the policy plays. The other agents "
+        "act at random. By default it plays them all.",
+    )
+    max_agents: PositiveInt | None = Field(
+        None,
+        le=100_000,
+        description="How many of the policy's agents can be alive at once, if the environment does not say.",
+    )
+    workers: PositiveInt | None = Field(
+        None,
+        le=10_000,
+        description="How many worker processes to use. By default this is chosen from the measured cost of a step.",
+    )
+    executor: Any = Field(
+        None, description="Where the workers run: `inline` in this process, `process` on this machine, or `ray`."
+    )
+    address: str | None = Field(None, description="The address of a Ray cluster to run the workers on.")
+    worker_deadline: float | None = Field(
+        None,
+        gt=0,
+        description="Replace a worker that has not answered for this many seconds. By default there is no limit.",
+    )
+    worker_restarts: int = Field(3, ge=0, description="How many times lost workers are replaced before the run fails.")
+    threads: PositiveInt | None = Field(
+        None,
+        le=1024,
+        description="How many threads the learner computes with. By default 1, or up to 8 for a wide network.",
+    )
+    device: str = Field("cpu", description="Where the networks run: `cpu`, `cuda` or `cuda:N`.")
+    accel: bool = Field(
+        True, description="Compile the networks to machine code. If this is false, they run in plain PyTorch."
+    )
+    eval_every: int | None = Field(
+        None,
+        ge=0,
+        description="How many steps lie between evaluations, or 0 for no evaluation. By default a twentieth of the "
+        "run, and at least 2,000 steps or 500 offline updates.",
+    )
+    eval_episodes: PositiveInt | None = Field(
+        None,
+        le=100_000,
+        description="How many episodes an evaluation plays. By default the preset's number, or else 10.",
+    )
+    eval_max_steps: PositiveInt | None = Field(
+        None,
+        description="Cut an evaluation episode off after this many steps. By default the preset's number, or else "
+        "10,000.",
+    )
+    eval_stochastic: bool = Field(
+        False, description="Sample actions in evaluations, in place of taking the likeliest ones."
+    )
+    checkpoint_every: PositiveInt | None = Field(
+        None, description="Write a checkpoint every this many steps, as well as every few minutes."
+    )
+    keep_checkpoints: PositiveInt | Literal["all"] = Field(
+        3, description="How many of the latest checkpoints to keep, or `all`."
+    )
+    upload: str | None = Field(
+        None,
+        repr=False,
+        description="Keep a copy of the run at this URL, such as `s3://bucket/folder`. `none` switches that off.",
+    )
     objective: str | None = Field(
-        None, description="What makes a policy best: return, length or info/KEY, after `min:` if it is a cost."
+        None,
+        description="The figure by which the best policy is chosen: `return`, which is the default, `length`, "
+        "`info/KEY`, or in self-play `rating`. Put `min:` before a figure that should be low.",
     )
     stop_at_return: float | None = Field(
-        None, description="Stop once the evaluation's return or objective reaches this."
+        None, description="Stop once an evaluation's return, or its objective if there is one, reaches this value."
     )
-    max_time: float | None = Field(None, gt=0, description="Stop after this long: seconds, or as in 90s, 20m, 1h30m.")
-    init_from: str | None = Field(None, description="A policy file or run folder to take the first weights from.")
+    max_time: float | None = Field(
+        None,
+        gt=0,
+        description="Stop with a checkpoint after this long. Give seconds, or a time such as 90s, 20m or 1h30m.",
+    )
+    init_from: str | None = Field(
+        None, description="Start from the weights and the network settings of this policy file or run folder."
+    )
     init_except: tuple[str, ...] | None = Field(
-        None, description="Patterns of the weights that start afresh all the same. Unset, those of given settings."
+        None,
+        description="Patterns of the names of weights that are not taken from the saved policy, and start afresh. By "
+        "default, those whose first value you give, as with `initial_log_std`.",
     )
-    log_info: tuple[str, ...] = Field((), description="`info` keys to average over the ends of episodes.")
+    log_info: tuple[str, ...] = Field(
+        (), description="Keys of `info` whose values at the ends of episodes are averaged and logged."
+    )
     render: bool = Field(False, description="Show the policy in a window while it trains.")
-    tensorboard: bool = Field(True, description="Write TensorBoard events.")
-    observers: tuple[Any, ...] = Field((), description="More observers: names, `file.py:name` or objects.")
+    tensorboard: bool = Field(True, description="Write TensorBoard events in the run's folder.")
+    observers: tuple[Any, ...] = Field(
+        (),
+        description="Further places to send the run's figures to: names from `zoo list observers`, `file.py:name`, "
+        "or from Python `Observer` objects.",
+    )
     callbacks: tuple[Any, ...] = Field(
-        (), description="Code that steers the run: NAME, `file.py:name`, or NAME(key=value)."
+        (),
+        description="Code that steers the run: names from `zoo list callbacks` or `file.py:name`, with any arguments "
+        "as in `NAME(key=value)`, or from Python `Callback` objects.",
     )
 
     @classmethod

@@ -23,7 +23,7 @@ class Violation(Exception):
 
 
 class CheckFailed(AssertionError):
-    """A check's rule, what was seen instead, and the likely cause."""
+    """A check has failed. It has the `rule`, what was `seen` instead, and the likely `cause`."""
 
     def __init__(self, rule: str, seen: str, cause: str) -> None:
         super().__init__(rule, seen, cause)
@@ -35,6 +35,8 @@ class CheckFailed(AssertionError):
 
 @dataclass(frozen=True)
 class Case:
+    """One check of `zoo check`, with its name and the rule that it tests."""
+
     name: str
     rule: str
     _body: Callable[[], str | None]
@@ -47,7 +49,7 @@ class Case:
         return self.name
 
     def run(self) -> str:
-        """Gives a note on what was measured, or raises `CheckFailed`."""
+        """Run the check. Return a note on what it measured, or raise `CheckFailed`."""
         try:
             return self._body() or ""
         except Violation as violation:

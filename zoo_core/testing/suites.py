@@ -22,7 +22,10 @@ _BASES = {
 
 
 def cases(piece: Any, *, seed: int = 0, env: Any = None, env_args: Mapping[str, Any] | None = None) -> list[Case]:
-    """The checks for an installed name, `file.py:name` or an object. `env` is for preprocessors and env factories."""
+    """Return the checks for a plugin's piece, given as an installed name, as `file.py:name` or as an object.
+
+    `env` is the environment to try a preprocessor or an environment factory on.
+    """
     _check_seed(seed)
     name, parameters = parse_call(piece) if isinstance(piece, str) else (piece, {})
     kinds = [kind for kind in KINDS if isinstance(name, str) and installed().providers(kind, name)]
@@ -57,7 +60,7 @@ def env_cases(
     env_args: Mapping[str, Any] | None = None,
     preprocess: Sequence[Any] | None = None,
 ) -> list[Case]:
-    """The checks for an environment, which is named as for `zoo train`."""
+    """Return the checks for an environment, given in any form that `zoo_core.train` takes."""
     from zoo_core.testing.checks import diagnosis
 
     _check_seed(seed)

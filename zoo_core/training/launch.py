@@ -18,6 +18,7 @@ from zoo_core.storage.policy_file import read_policy
 from zoo_core.storage.record import amended, new_record
 from zoo_core.storage.remote.download import downloaded_run, unusable_addresses
 from zoo_core.storage.remote.upload import Uploader
+from zoo_core.storage.starting_policies import read_starting_policies
 from zoo_core.storage.trust import check_saved
 from zoo_core.training.garbage import heap
 from zoo_core.training.league import budgets_spent
@@ -28,25 +29,30 @@ from zoo_core.training.planning.run import plan_run
 from zoo_core.training.prefill import fill_replay
 from zoo_core.training.progress import RunProgress
 from zoo_core.training.restoring import confirmations, restore, warn_of_surprises
-from zoo_core.storage.starting_policies import read_starting_policies
 
 _log = logging.getLogger("zoo")
 
 
 @in_python_terms
 def train(algorithm: Any = None, env: Any = None, *, out: str | Path | None = None, **settings: Any) -> RunResult:
-    """Train `algorithm` on `env` in a new run folder. The settings are those of `zoo train`; `config` is `--set`.
+    """Train `algorithm` on `env` in the new folder `out`, which is by default the next free one in `runs/`.
 
-    For several agents or environments, pass `agents`, `envs` and `bodies` as a spec has them.
+    The other keyword arguments are the settings of a run, such as `steps` and `seed`. The algorithm's own settings go
+    in the dict `config`. For several agents or environments, pass `agents`, `envs` and `bodies` as a spec has them.
     """
     return start_run(RunSettings.parse({"algorithm": algorithm, "env": env, **settings}), out, python_monitor())
 
 
 @in_python_terms
 def resume(run_dir: str | Path, *, steps: int | None = None, trust_code: bool = False, **changes: Any) -> RunResult:
-    """Carry on from the latest checkpoint. `steps` extends the run; `env=` and the like pass Python objects again.
+    """Carry on a run from its latest checkpoint. `steps` is a new total, which extends the run.
 
-    A run at a URL is first downloaded to the folder `out`.
+    Other keyword arguments change the run's settings. `config` changes only the algorithm's settings that it names,
+    while `env_args` replaces all the saved arguments. Python objects are not saved, so pass them again, as in
+    `env=make_env`.
+
+    A run at a URL is first downloaded to the folder `out`. It imports the local code that it names only if `trust_code`
+    is set.
     """
     return resume_run(run_dir, {**changes, **({} if steps is None else {"steps": steps})}, trust_code, python_monitor())
 

@@ -15,6 +15,7 @@ from zoo_core.settings.objective import Objective
 from zoo_core.settings.plan import RunPlan
 from zoo_core.storage.checkpoints import Checkpoints, check_state, state_as_bytes
 from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.starting_policies import StartingPolicy, keep_copies
 from zoo_core.threads import torch_threads
 from zoo_core.training.agent import NoObjectiveError, measure
 from zoo_core.training.callbacks.loading import build_callbacks
@@ -23,12 +24,11 @@ from zoo_core.training.garbage import heap
 from zoo_core.training.league import League
 from zoo_core.training.monitoring.metrics import MetricAverages, MetricsFile
 from zoo_core.training.monitoring.monitor import Monitor, RunResult
-from zoo_core.training.observers.group import Observers
 from zoo_core.training.monitoring.stuck import stuck_note
+from zoo_core.training.observers.group import Observers
 from zoo_core.training.planning.roster import worlds_of
 from zoo_core.training.progress import RunProgress
 from zoo_core.training.signals import Interrupted, stop_requests
-from zoo_core.storage.starting_policies import StartingPolicy, keep_copies
 from zoo_core.training.watchdog import Abandoned, Watchdog
 
 _log = logging.getLogger("zoo")

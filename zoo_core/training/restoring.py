@@ -29,7 +29,9 @@ _SHAPING = ("algorithm", "env", "env_args", "env_factory", "preprocess", "ids", 
 _OF_A_START = ("preset", "init_from", "init_except")
 
 
-def restore(run: Run, state: Mapping[str, Any], finished: bool, saved: Mapping[str, Any], given: Collection[str]) -> None:
+def restore(
+    run: Run, state: Mapping[str, Any], finished: bool, saved: Mapping[str, Any], given: Collection[str]
+) -> None:
     """`saved` has the settings of `run.json`, and `given` the names of those that the resume was given."""
     agents, configs = run.league.agents, state.get("configs") or configs_in(saved)
     altered = {

@@ -17,7 +17,10 @@ _URGENT = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run. `result` says how far it got, unless a second signal cut the checkpoint short."""
+    """Raised when a signal, such as Ctrl-C, has stopped a run.
+
+    `result` is the `RunResult` at its checkpoint, or None if a second signal stopped it before that was written.
+    """
 
     def __init__(self, number: int, result: Any = None) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")

@@ -31,11 +31,11 @@ _BOUNDS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 
 
 def list_pieces(
-    kind: Annotated[str | None, typer.Argument(help=f"One of: {', '.join(_SECTIONS)}. By default, all.")] = None,
+    kind: Annotated[str | None, typer.Argument(help=f"List only one of these: {', '.join(_SECTIONS)}.")] = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """List what is installed."""
+    """List the installed algorithms, preprocessors and other pieces."""
     with command(as_json, debug) as output:
         if kind is not None and kind not in _SECTIONS:
             raise unknown("kind", kind, _SECTIONS)
@@ -64,7 +64,9 @@ def _rows(kind: str) -> list[dict[str, str]]:
 def describe(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="ALGO", help="An algorithm, or a preprocessor. With none, compare the algorithms."),
+        typer.Argument(
+            metavar="ALGO", help="An algorithm or a preprocessor. Leave it out to compare all the algorithms."
+        ),
     ] = None,
     as_json: Json = False,
     debug: Debug = False,

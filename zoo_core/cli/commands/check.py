@@ -8,7 +8,7 @@ import typer
 
 from zoo_core.api import InputError
 from zoo_core.api.errors import unknown
-from zoo_core.cli.console import Debug, Json, command
+from zoo_core.cli.console import Debug, EnvArgs, Json, command
 from zoo_core.registry.text import parse_assignments, split_commas
 
 if TYPE_CHECKING:
@@ -18,21 +18,27 @@ _WIDTH = 110
 
 
 def check(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="A name from `zoo list`, or file.py:name.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="What to check: a name from `zoo list`, or file.py:name.")
+    ] = None,
     env: Annotated[
         str | None,
-        typer.Option("--env", metavar="ENV", help="An environment to check, or to try a preprocessor or factory on."),
+        typer.Option(
+            "--env",
+            metavar="ENV",
+            help="The environment to check. With NAME, the one to try a preprocessor or a factory on.",
+        ),
     ] = None,
-    env_args: Annotated[
-        list[str] | None, typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")
+    env_args: EnvArgs = None,
+    preprocess: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The preprocessors to wrap the environment in.")
     ] = None,
-    preprocess: Annotated[str | None, typer.Option(metavar="A,B", help="The chain to check ENV behind.")] = None,
-    only: Annotated[str | None, typer.Option(metavar="A,B", help="Run just these checks.")] = None,
-    seed: Annotated[int, typer.Option(metavar="S", help="Every random stream follows from this.")] = 0,
+    only: Annotated[str | None, typer.Option(metavar="A,B", help="Run only the checks with these names.")] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="The seed that all the checks' randomness follows from.")] = 0,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Test a plugin against the rules, or find what is wrong with an environment."""
+    """Test that a plugin keeps the core's rules, or find what is wrong with an environment."""
     with command(as_json, debug) as output:
         from zoo_core.testing import cases, env_cases
         from zoo_core.testing.case import run_in_order

@@ -7,21 +7,34 @@ from typing import Annotated
 import typer
 
 from zoo_core.api import InputError
-from zoo_core.cli.console import Debug, Json, TrustCode, command
+from zoo_core.cli.console import (
+    Debug,
+    EnvArgs,
+    Json,
+    MaxSteps,
+    PlayEnv,
+    PlaySeed,
+    SavedPolicy,
+    Stochastic,
+    TrustCode,
+    command,
+)
 from zoo_core.registry.text import parse_assignments
 
 
 def evaluate(
-    policy: Annotated[str, typer.Argument(metavar="DIR|FILE|URL", help="A run, or one policy file.")],
-    env: Annotated[str | None, typer.Option("--env", metavar="ENV", help="By default, the one it trained on.")] = None,
-    env_args: Annotated[
-        list[str] | None, typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")
+    policy: SavedPolicy,
+    env: PlayEnv = None,
+    env_args: EnvArgs = None,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", help="How many episodes to play. By default 20, or 3 if they are shown.")
     ] = None,
-    episodes: Annotated[int | None, typer.Option(metavar="N", help="By default 20, or 3 if they are shown.")] = None,
-    seed: Annotated[int, typer.Option(metavar="S", help="Chooses the episodes.")] = 0,
-    stochastic: Annotated[bool, typer.Option("--stochastic", help="Explore as in training.")] = False,
-    max_steps: Annotated[int | None, typer.Option(metavar="N", help="Cap on an episode; by default the run's.")] = None,
-    video: Annotated[str | None, typer.Option(metavar="FILE", help="Record the episodes as an .mp4 or .gif.")] = None,
+    seed: PlaySeed = 0,
+    stochastic: Stochastic = False,
+    max_steps: MaxSteps = None,
+    video: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Record the episodes in this .mp4 or .gif file.")
+    ] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window.")] = False,
     trust_code: TrustCode = False,
     as_json: Json = False,

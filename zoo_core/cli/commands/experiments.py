@@ -17,20 +17,30 @@ if TYPE_CHECKING:
     from zoo_core.experiments.progress import Progress
     from zoo_core.experiments.spec import Spec
 
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The experiment's folder; by default runs/NAME.")]
-Baseline = Annotated[Path | None, typer.Option(metavar="DIR", help="Exit with 1 if clearly worse than the runs here.")]
-Parallel = Annotated[
-    int | None, typer.Option(metavar="N", help="Runs at a time; by default as many as there are cores.")
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The experiment's folder. By default runs/NAME.")]
+Baseline = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Compare with the earlier runs in this folder, and exit with 1 if clearly worse."),
 ]
-Executor = Annotated[str | None, typer.Option(metavar="NAME", help="Where runs train: process, ray or inline.")]
-Address = Annotated[str | None, typer.Option(metavar="A", help="The Ray cluster to join.")]
+Parallel = Annotated[
+    int | None, typer.Option(metavar="N", help="How many runs train at once. By default, as many as the cores allow.")
+]
+Executor = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Where the runs train: `process`, `ray` or `inline`.")
+]
+Address = Annotated[str | None, typer.Option(metavar="A", help="The address of a Ray cluster to train on.")]
 
 _BAR_SECONDS = 0.5
 _LINE_SECONDS = 30.0
 
 
 def run(
-    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A TOML, YAML or JSON file, or a run's run.json.")],
+    spec: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SPEC", help="The experiment as a TOML, YAML or JSON file, or the run.json of a run to repeat."
+        ),
+    ],
     out: Out = None,
     baseline: Baseline = None,
     parallel: Parallel = None,
@@ -40,7 +50,7 @@ def run(
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Run the experiment in a spec file, or finish it."""
+    """Run the experiment that a spec file describes, or finish one that was stopped."""
     with command(as_json, debug) as output:
         from zoo_core.experiments.spec import load_spec
 
@@ -50,8 +60,12 @@ def run(
 
 def bench(
     suite: Annotated[str, typer.Argument(metavar="SUITE", help="A name from `zoo list suites`, or a spec file.")],
-    algo: Annotated[list[str] | None, typer.Option(metavar="A", help="Only this algorithm. Repeat for more.")] = None,
-    seeds: Annotated[int | None, typer.Option(metavar="N", help="Seeds for each trial.")] = None,
+    algo: Annotated[
+        list[str] | None, typer.Option(metavar="A", help="An algorithm to run. By default, all that fit.")
+    ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", help="How many seeds each algorithm gets in each environment.")
+    ] = None,
     baseline: Baseline = None,
     out: Out = None,
     parallel: Parallel = None,
@@ -71,8 +85,13 @@ def bench(
 
 
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, experiments, or folders of them.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page. CSV and JSON go beside it.")] = None,
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="The folders of runs or experiments, or folders that hold some."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The HTML page to write. The CSV and JSON files go beside it.")
+    ] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
     debug: Debug = False,

@@ -5,18 +5,20 @@ from typing import Annotated
 
 import typer
 
-from zoo_core.cli.console import Debug, Json, TrustCode, command, table, typed_path
+from zoo_core.cli.console import Debug, Json, SavedPolicy, TrustCode, command, table, typed_path
 
 
 def export(
-    policy: Annotated[str, typer.Argument(metavar="DIR|FILE|URL", help="A run, or one policy file.")],
+    policy: SavedPolicy,
     onnx: Annotated[str, typer.Option(metavar="FILE", help="The ONNX model to write.")],
-    env: Annotated[str | None, typer.Option("--env", metavar="NAME", help="For a policy that has several.")] = None,
+    env: Annotated[
+        str | None, typer.Option("--env", metavar="NAME", help="Which environment it is for, if it trained in several.")
+    ] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Write a policy as an ONNX model, checked against the policy."""
+    """Write a policy as an ONNX model, and check that the model acts as the policy does."""
     with command(as_json, debug) as output:
         import zoo_core
 

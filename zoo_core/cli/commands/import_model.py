@@ -4,20 +4,24 @@ from typing import Annotated
 
 import typer
 
-from zoo_core.cli.console import Debug, Json, command, typed_path
+from zoo_core.cli.console import Debug, EnvArgs, Json, command, typed_path
 from zoo_core.registry.text import parse_assignments
 
 
 def import_model(
-    model: Annotated[str, typer.Argument(metavar="MODEL.zip", help="What model.save wrote.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL.zip", help="The file that Stable-Baselines3's `model.save` wrote.")
+    ],
     env: Annotated[str, typer.Option("--env", metavar="ENV", help="The environment that it was trained on.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="The policy file to write.")],
     vec_normalize: Annotated[
-        str | None, typer.Option(metavar="FILE", help="What VecNormalize.save wrote, or `none`. It is not unpickled.")
+        str | None,
+        typer.Option(metavar="FILE", help="The file that `VecNormalize.save` wrote, or `none` if the model had none."),
     ] = None,
-    env_arg: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For making the environment.")] = None,
+    env_arg: EnvArgs = None,
     preprocess: Annotated[
-        str | None, typer.Option(metavar="CHAIN", help="Preprocessors in place of the wrappers that it had.")
+        str | None,
+        typer.Option(metavar="CHAIN", help="Preprocessors that do what the model's wrappers did in training."),
     ] = None,
     as_json: Json = False,
     debug: Debug = False,

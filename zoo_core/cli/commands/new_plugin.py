@@ -10,7 +10,9 @@ from zoo_core.cli.console import Debug, Json, command, typed_path
 
 def new_plugin(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new algorithm's name, such as my-algo.")],
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="A new or empty folder; by default ./NAME.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A new or empty folder to write to. By default ./NAME.")
+    ] = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:

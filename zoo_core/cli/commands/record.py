@@ -5,22 +5,38 @@ from typing import Annotated
 
 import typer
 
-from zoo_core.cli.console import Debug, Json, TrustCode, command, typed_path
+from zoo_core.cli.console import (
+    Debug,
+    EnvArgs,
+    Json,
+    MaxSteps,
+    PlayEnv,
+    PlaySeed,
+    Stochastic,
+    TrustCode,
+    command,
+    typed_path,
+)
 from zoo_core.registry.text import parse_assignments
 
 
 def record(
-    policy: Annotated[str, typer.Argument(metavar="POLICY", help="A run, a policy file, `random`, or file.py:name.")],
-    episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")],
+    policy: Annotated[
+        str,
+        typer.Argument(
+            metavar="POLICY", help="What acts: a run's folder, a policy file, `random`, or a function as file.py:name."
+        ),
+    ],
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many episodes to play.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder for the dataset.")],
-    env: Annotated[str | None, typer.Option("--env", metavar="ENV", help="By default, the one it trained on.")] = None,
-    env_args: Annotated[
-        list[str] | None, typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="S", help="Chooses the episodes.")] = 0,
-    stochastic: Annotated[bool, typer.Option("--stochastic", help="A saved policy explores as in training.")] = False,
-    max_steps: Annotated[int | None, typer.Option(metavar="N", help="Cap on an episode; by default 10,000.")] = None,
-    append: Annotated[bool, typer.Option("--append", help="Add to the dataset that is in DIR.")] = False,
+    env: PlayEnv = None,
+    env_args: EnvArgs = None,
+    seed: PlaySeed = 0,
+    stochastic: Stochastic = False,
+    max_steps: MaxSteps = None,
+    append: Annotated[
+        bool, typer.Option("--append", help="Add the episodes to the dataset that is already in DIR.")
+    ] = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
     debug: Debug = False,

@@ -16,7 +16,7 @@ from zoo_core.training.signals import Interrupted
 Text = str | None
 Texts = list[str] | None
 _SET_HELP = "Change a setting of the algorithm from here on. With several agents, AGENT.KEY changes it for one."
-_ENV_HELP = "An id, module:callable or file.py:callable. An offline algorithm can do without."
+_ENV_HELP = "A Gymnasium id, module:callable or file.py:callable. An offline algorithm needs none."
 _ENDINGS = {
     "steps": "Finished",
     "return": "Reached the return",
@@ -32,14 +32,18 @@ def _option(field: str, metavar: str, flag: str | None = None) -> Any:
 
 
 def train(
-    algorithm: Annotated[str, typer.Argument(metavar="ALGO", help="A name from `zoo list`, or file.py:name.")],
+    algorithm: Annotated[
+        str, typer.Argument(metavar="ALGO", help="A name from `zoo list algorithms`, or file.py:name.")
+    ],
     env: Annotated[Text, typer.Argument(metavar="ENV", help=_ENV_HELP, show_default=False)] = None,
     dataset: Annotated[Text, _option("dataset", "DIR|ID")] = None,
     steps: Annotated[Text, _option("steps", "N")] = None,
     seed: Annotated[Text, _option("seed", "S")] = None,
     config: Annotated[Texts, _option("config", "KEY=VALUE", "--set")] = None,
     preset: Annotated[Text, _option("preset", "NAME|FILE|none")] = None,
-    out: Annotated[Text, typer.Option(metavar="DIR", help="A new or empty folder; by default one in runs/.")] = None,
+    out: Annotated[
+        Text, typer.Option(metavar="DIR", help="A new or empty folder for the run. By default, a new one in runs/.")
+    ] = None,
     workers: Annotated[Text, _option("workers", "W")] = None,
     executor: Annotated[Text, _option("executor", "NAME")] = None,
     address: Annotated[Text, _option("address", "A")] = None,
@@ -47,7 +51,9 @@ def train(
     worker_restarts: Annotated[Text, _option("worker_restarts", "N")] = None,
     threads: Annotated[Text, _option("threads", "N")] = None,
     device: Annotated[Text, _option("device", "D")] = None,
-    no_accel: Annotated[bool, typer.Option("--no-accel", help="Run plain PyTorch instead of the fast path.")] = False,
+    no_accel: Annotated[
+        bool, typer.Option("--no-accel", help="Run the networks in plain PyTorch, without compiling them.")
+    ] = False,
     preprocess: Annotated[Text, _option("preprocess", "A,B")] = None,
     env_args: Annotated[Texts, _option("env_args", "KEY=VALUE", "--env-arg")] = None,
     eval_env_args: Annotated[Texts, _option("eval_env_args", "KEY=VALUE", "--eval-env-arg")] = None,
@@ -86,15 +92,20 @@ def train(
 
 
 def resume(
-    run_dir: Annotated[str, typer.Argument(metavar="DIR|URL", help="The run to carry on.")],
+    run_dir: Annotated[
+        str, typer.Argument(metavar="DIR|URL", help="The run's folder, or the URL that it was uploaded to.")
+    ],
     steps: Annotated[Text, typer.Option(metavar="N", help="A new total of steps, which extends the run.")] = None,
     config: Annotated[Texts, typer.Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
     callbacks: Annotated[
-        Texts, typer.Option("--callback", metavar="NAME", help="All its callbacks, or `none`.")
+        Texts,
+        typer.Option("--callback", metavar="NAME", help="Replace the run's callbacks with these. `none` removes them."),
     ] = None,
     objective: Annotated[Text, _option("objective", "[min:]TAG")] = None,
-    env: Annotated[Text, typer.Option("--env", metavar="ENV", help="The environment, if it has moved.")] = None,
-    dataset: Annotated[Text, typer.Option(metavar="DIR|ID", help="The dataset, if it has moved.")] = None,
+    env: Annotated[
+        Text, typer.Option("--env", metavar="ENV", help="Where the environment's code is now, if it has moved.")
+    ] = None,
+    dataset: Annotated[Text, typer.Option(metavar="DIR|ID", help="Where the dataset is now, if it has moved.")] = None,
     workers: Annotated[Text, _option("workers", "W")] = None,
     executor: Annotated[Text, _option("executor", "NAME")] = None,
     address: Annotated[Text, _option("address", "A")] = None,
@@ -102,7 +113,7 @@ def resume(
     device: Annotated[Text, _option("device", "D")] = None,
     max_time: Annotated[Text, _option("max_time", "T")] = None,
     upload: Annotated[Text, _option("upload", "URL")] = None,
-    out: Annotated[Text, typer.Option(metavar="DIR", help="Where a run at a URL is downloaded to.")] = None,
+    out: Annotated[Text, typer.Option(metavar="DIR", help="The folder that a run at a URL is downloaded to.")] = None,
     render: Annotated[bool | None, _option("render", "", "--render/--no-render")] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,

@@ -16,14 +16,21 @@ from zoo_core.settings.flags import in_python_terms
 
 _log = logging.getLogger("zoo")
 _SUFFIXES = {"html": ".html", "json": ".json", "csv": ".csv", "runs_csv": "-runs.csv"}
-_MARKS = {"html": b"zoo-core report</title>", "json": b'\n "rankings": [', "csv": b"name,env,", "runs_csv": b"name,env,"}
+_MARKS = {
+    "html": b"zoo-core report</title>",
+    "json": b'\n "rankings": [',
+    "csv": b"name,env,",
+    "runs_csv": b"name,env,",
+}
 """What each file of a report holds, by which an earlier report is told from a user's own files."""
 
 
 @dataclass(frozen=True)
 class ReportResult:
+    """The report that `report` has written."""
+
     files: Mapping[str, Path]
-    """By kind: `html`, `json`, `csv` and `runs_csv`."""
+    """Its files, under the keys `html`, `json`, `csv` and `runs_csv`."""
     data: Mapping[str, Any] = field(repr=False)
     """The contents of the JSON file."""
     text: str = field(repr=False)
@@ -32,7 +39,7 @@ class ReportResult:
 
 @in_python_terms
 def report(*folders: str | Path, out: str | Path | None = None, trust_code: bool = False) -> ReportResult:
-    """Report on every finished run in these folders. `out` is the page; the other files go beside it."""
+    """Compare all the finished runs in these folders. `out` is the HTML page, and the other files go beside it."""
     if not folders:
         raise InputError("Name at least one folder to report on.")
     return write_report([Path(folder).expanduser() for folder in folders], out, trust_code=trust_code)

@@ -27,19 +27,26 @@ _BATCH = "batch"
 
 @dataclass(frozen=True)
 class Export:
+    """The ONNX model that `export` has written."""
+
     path: Path
     inputs: dict[str, str]
     """The type and shape of each input, by name."""
     outputs: dict[str, str]
+    """The type and shape of each output, by name."""
     preprocess: tuple[str, ...]
-    """The preprocessors, which stay outside the model."""
+    """The policy's preprocessors. They are not part of the model, so wrap the environment in them."""
     checked: int
     """On how many observations the model was compared with the policy."""
 
 
 @in_python_terms
 def export(path: str | Path, onnx: str | Path, *, env: Any = None, trust_code: bool = False, **pieces: Any) -> Export:
-    """Write the policy of a run or a file as an ONNX model. A model that fails its check is not written."""
+    """Write the policy of a run's folder or of a policy file as the ONNX model `onnx`.
+
+    The model is compared with the policy on random observations, and is not written if they differ. The other arguments
+    are as in `load_policy`.
+    """
     if Path(onnx).suffix.lower() in (".safetensors", ".json", ".jsonl", ".zip"):
         raise InputError(f"{onnx} is named like a file of a run, which it could overwrite. End its name with .onnx.")
     with output_file(onnx) as partial, separate_globals(0):

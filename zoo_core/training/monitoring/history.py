@@ -34,9 +34,10 @@ def read_lines(path: Path) -> list[dict[str, float]]:
 
 
 def read_metrics(runs: Runs) -> dict[str, np.ndarray]:
-    """Columns for `pandas.DataFrame`: `step` and each tag, with NaN where a line lacks it.
+    """Read what runs have logged, as a dict of columns that `pandas.DataFrame` takes.
 
-    Several runs, as a list, a mapping from names or a folder that holds them, also get the column `run`.
+    The columns are `step` and each tag, with NaN where a line lacks the tag. For several runs, given as a list, a
+    mapping from names or a folder that holds them, there is also the column `run`.
     """
     named = {name: read_lines(folder.metrics) for name, folder in _find(runs).items()}
     lines = [line for own in named.values() for line in own]
@@ -48,9 +49,11 @@ def read_metrics(runs: Runs) -> dict[str, np.ndarray]:
 
 
 def plot(runs: Runs, tags: str | Sequence[str] | None = None, *, x: str = "step", out: str | Path | None = None) -> Any:
-    """A Matplotlib figure with a panel for each tag and a line for each run; by default of the returns.
+    """Plot what runs have logged, and return the Matplotlib figure.
 
-    It shows itself in a notebook, and is written to `out` if that is given.
+    It has a panel for each of `tags`, which are by default the training and evaluation returns, and a line for each
+    run. `x` is the tag along the horizontal axis. The figure shows itself in a notebook, and is written to the file
+    `out` if that is given.
     """
     figures = import_extra("matplotlib.figure", extra="plot", purpose="zoo_core.plot")
     named = {name: read_lines(folder.metrics) for name, folder in _find(runs).items()}

@@ -12,22 +12,30 @@ Ending = Literal["steps", "return", "callback", "time", "signal"]
 
 @dataclass(frozen=True)
 class RunResult:
+    """How far a run has come. It can be passed wherever the run's folder is wanted."""
+
     run_dir: Path
+    """The run's folder."""
     env_steps: int
+    """The environment steps taken so far."""
     total_steps: int
+    """The run's budget."""
     updates: int
+    """The updates of the networks so far."""
     train_seconds: float
-    """Time spent in the trainer, without start-up, evaluation and checkpoints."""
+    """The time spent in training, without start-up, evaluation and checkpoints."""
     train_return: float | None
-    """Mean over the last 100 training episodes."""
+    """The mean return of the last 100 training episodes."""
     eval_return: float | None
-    """Of the latest evaluation, which for a finished run is that of the final policy."""
+    """The mean return in the latest evaluation. For a finished run, that is the final policy's."""
     best_return: float | None
+    """The highest mean return of any evaluation."""
     ended_by: Ending | None
-    """None while the run is going on."""
+    """Why it ended: `steps`, `return`, `callback`, `time` or `signal`. It is None while the run is going on."""
     eval_objective: float | None = None
     """The `objective` in the latest evaluation. By default it is the return."""
     best_objective: float | None = None
+    """The best `objective` of any evaluation, which is that of `best.safetensors`."""
     stop_reason: str | None = None
     """What a callback gave as its reason to stop the run."""
     step_unit: Literal["step", "update"] = "step"

@@ -34,7 +34,9 @@ def with_saved_network(settings: RunSettings) -> RunSettings:
     else:
         for pattern in afresh:
             if not any(fnmatchcase(name, pattern) for name in file.weights):
-                _log.warning(f"{pattern!r} in init_except matches none of the saved weights: {', '.join(file.weights)}.")
+                _log.warning(
+                    f"{pattern!r} in init_except matches none of the saved weights: {', '.join(file.weights)}."
+                )
     location = str(Path(location).expanduser().resolve())
     return settings.replace(config=network | settings.config, init_from=location, init_except=afresh)
 
