@@ -12,7 +12,7 @@ import typer
 
 from zoo_core.api import ActorCriticConfig, Config
 from zoo_core.cli.app import app
-from zoo_core.cli.catalogue import describe_settings
+from zoo_core.cli.commands.catalogue import describe_settings
 from zoo_core.experience import AsyncConfig, NoiseConfig
 from zoo_core.experiments.spec import Outline, Parallel, Range, Search
 from zoo_core.nets import OptimizerConfig
