@@ -59,6 +59,13 @@ def test_the_reference_has_every_command_and_algorithm():
     assert "| `cartpole` | `CartPole-v*` | `steps=" in sections["ppo"]
 
 
+def test_everything_in_the_tables_of_the_reference_has_a_meaning():
+    text = "".join(part() for part in (reference.commands, reference.settings, reference.algorithms, reference.python))
+    rows = [line.removesuffix("|").split(" | ") for line in text.splitlines() if line.startswith("| `")]
+    assert len(rows) > 500
+    assert [row[0] for row in rows if re.match(r" *($|\*Allowed|It can be repeated|It is required)", row[-1])] == []
+
+
 FAULTY = """# Home
 
 [Good](other.md#there), [a file](../code/a.py),
