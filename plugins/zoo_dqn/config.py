@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -57,6 +58,10 @@ class QRDQNConfig(DQNConfig):
 
 class RainbowConfig(DQNConfig):
     network_fields = ("head_size", "noisy", "categorical", "atoms", "atom_spacing", "v_min", "v_max")
+    initial_weights: ClassVar[Mapping[str, str]] = {
+        "noise_sigma": "q.*_sigma",
+        **dict.fromkeys(("v_min", "v_max", "atom_spacing"), "q.atoms"),
+    }
 
     head_size: int = Field(128, ge=1, description="Width of the layer between the encoder and the outputs.")
     noisy: bool = Field(True, description="Explore by noise in the last two layers, in place of epsilon-greedy.")

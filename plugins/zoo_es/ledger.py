@@ -17,6 +17,9 @@ class Ledger(Stateful):
 
     def __init__(self, config: OnlineESConfig, noise: NoiseTable, rng: np.random.Generator) -> None:
         self._config, self._noise, self._rng = config, noise, rng
+        self.clear()
+
+    def clear(self) -> None:
         self._births = 0
         self._offsets: dict[int, int] = {}
         self._lives: dict[int, list[float]] = {}

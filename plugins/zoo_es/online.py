@@ -1,7 +1,7 @@
 """Steady-state evolution: each newborn tries the mean plus a row of noise, and the best lives move the mean."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,12 @@ class OnlineEvolution(Trainer):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.bury(self.env.resets)  # of the copies that could not be restored
+
+    def settings_changed(self, names: Set[str]) -> None:
+        super().settings_changed(names)
+        if names & {"lives", "noise_size"}:  # the lives under way were counted by the one, and drawn from the other
+            self.ledger.clear()
+            self.tickets[:], self.returns[:], self.ages[:] = _UNBORN, 0, 0
 
     def close(self) -> None:
         self.env.close()

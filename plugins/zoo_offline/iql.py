@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo_core.accel import Minibatches
 from zoo_core.api import ActionLayout, ActorCriticConfig, Context, Spaces
@@ -33,13 +33,14 @@ class IQL(OfflineTrainer):
     def __init__(self, config: IQLConfig, context: Context) -> None:
         super().__init__(config, context)
         layout = context.spaces.action
-        as_reals = Spaces(
-            context.spaces.observation, ActionLayout(bounded=(True,) * (layout.options + layout.continuous))
-        )
-        self.critics = TwinCritics(config, as_reals, hidden=(64, 64)).to(context.device)
+        reals = ActionLayout(bounded=(True,) * (layout.options + layout.continuous))
+        self.critics = TwinCritics(config, Spaces(context.spaces.observation, reals), hidden=(64, 64))
+        self.critics.to(context.device)
         self.target, self.target_parameters = target_network(self.critics)
-        self.optimizer = new_optimizer(config, self.network)
-        self.critic_optimizer = new_optimizer(config, self.critics)
+        # All that learns, under the names that `parameter_groups` matches.
+        learner = nn.ModuleDict({**dict(self.network.named_children()), "critics": self.critics})
+        self.optimizer = new_optimizer(config, learner, self.network.parameters())
+        self.critic_optimizer = new_optimizer(config, learner, self.critics.parameters())
         self.gradient = context.accel.gradient(self.actor_and_value_loss, self.optimizer.parameters)
         self.critic_gradient = context.accel.gradient(self.critic_loss, self.critic_optimizer.parameters)
         rewards = self.data.rewards[self.rows]
@@ -57,7 +58,7 @@ class IQL(OfflineTrainer):
     def actor_and_value_loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         config, network = self.config, self.network
         with torch.no_grad():
-            q = self.target(network.normalizer(batch.observations), self.as_reals(batch.actions)).amin(0)
+            q = self.target(network.normalizer(batch.observations), self._as_reals(batch.actions)).amin(0)
         distribution, values = network.assess(batch.observations, batch.masks, batch.states)
         value_loss = expectile_loss(q - values, config.expectile).mean()
         weights = advantage_weights(q - values.detach(), config.beta, config.max_weight)
@@ -73,14 +74,14 @@ class IQL(OfflineTrainer):
         with torch.no_grad():
             ahead = self.config.gamma * self.network.value(batch.successors, batch.states)
             targets = batch.rewards / self.reward_unit + torch.where(batch.terminated, 0.0, ahead)
-        q = self.critics(self.network.normalizer(batch.observations), self.as_reals(batch.actions))
+        q = self.critics(self.network.normalizer(batch.observations), self._as_reals(batch.actions))
         loss = (q - targets).square().mean()
         return loss, {"critic_loss": loss, "q": q.mean() * self.reward_unit}
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         return self.actor_and_value_loss(batch)[1] | self.critic_loss(batch)[1]
 
-    def as_reals(self, actions: Tensor) -> Tensor:
+    def _as_reals(self, actions: Tensor) -> Tensor:
         """A one-hot code for each choice, then the real numbers, so that one kind of critic serves every space."""
         choices = self.network.spaces.action.choices
         codes = [actions[:, n : n + 1] == torch.arange(size, device=actions.device) for n, size in enumerate(choices)]

@@ -8,8 +8,9 @@ import pytest
 import torch
 from torch import nn, tensor
 
+import zoo_core
 from actor_critic_worlds import Uneven
-from tiny_runs import TINY, lines_of, trained
+from tiny_runs import TINY, lines_of, tiny_run, trained
 from zoo_core.api import ActionLayout, InputError, NetworkConfig, ObservationLayout, Part, Spaces
 from zoo_core.experience import LocalCollector
 from zoo_core.nets import Torso
@@ -150,3 +151,19 @@ def test_layer_norm_goes_inside_a_built_in_encoder_and_after_any_other():
     assert layers(image, convs=[[2, 3, 1]], hidden=[4]) == "Conv2d ChannelNorm ReLU Linear LayerNorm ReLU"
     assert layers(SPACES.observation) == "Linear LayerNorm Tanh Linear LayerNorm Tanh"
     assert layers(SPACES.observation, encoder=nn.Sequential(nn.Linear(2, 3), nn.ReLU())) == "Linear ReLU LayerNorm"
+
+
+@pytest.mark.parametrize("change", [{"v_min": -5}, {"v_max": 5}, {"atom_spacing": "even"}, {"noise_sigma": 0.1}])
+def test_rainbow_takes_new_atoms_or_noise_in_a_new_run_and_refuses_them_on_a_resume(change, tmp_path):
+    def start(name, **settings):
+        config = TINY["rainbow"] | settings.pop("config", {})
+        return trained("rainbow", "CartPole-v1", tmp_path / name, 8, config, accel=False, **settings).network.q
+
+    old, fresh = start("old"), start("fresh", config=change)
+    tuned = start("tuned", config=change, init_from=tmp_path / "old", seed=1)
+    assert torch.equal(tuned.head.mean.weight, old.head.mean.weight)
+    assert torch.equal(tuned.atoms, fresh.atoms)
+    assert torch.equal(tuned.head.bias_sigma, fresh.head.bias_sigma)
+    tiny_run(tmp_path / "stopped", "rainbow", steps=8)
+    with pytest.raises(InputError, match=f"{next(iter(change))} only sets"):
+        zoo_core.resume(tmp_path / "stopped", steps=16, config=change)

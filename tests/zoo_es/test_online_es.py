@@ -6,6 +6,7 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import zoo_core
+from tiny_runs import TINY, tiny_run
 from zoo_core.experiments.random_play import measure_random_play
 from zoo_core.inference.saved_policy import SavedPolicy, open_policy
 from zoo_core.settings.run import RunSettings
@@ -94,3 +95,10 @@ def test_it_triples_the_lifetime_in_the_foraging_world(tmp_path):
     result = zoo_core.train("online-es", "zoo_es.foraging:Foraging", steps=5_000, eval_every=0, out=tmp_path)
     chance = measure_random_play(SavedPolicy(open_policy(tmp_path), True, {}).open_source(), 1_000, 1)
     assert result.train_return > 3 * chance
+
+
+@pytest.mark.parametrize("change", [{"lives": 5}, {"noise_size": 100}])
+def test_a_resume_may_change_how_lives_are_counted_and_drawn(change, tmp_path):
+    config = TINY["online-es"] | {"lives": 2, "least_rows": 4, "max_lifetime": 3}
+    before = tiny_run(tmp_path, "online-es", config=config, steps=80, checkpoint_every=None)
+    assert zoo_core.resume(tmp_path, steps=400, config=change).updates > before.updates + 2

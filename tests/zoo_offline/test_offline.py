@@ -110,3 +110,14 @@ def test_iql_values_are_an_expectile_in_the_environments_units(tmp_path):
     agent = zoo_core.load_policy(tmp_path / "run", algorithm="iql")
     assert agent.value([0.0]) == pytest.approx(70, abs=3)
     assert agent.probabilities([0.0])[1] > 0.95
+
+
+@pytest.mark.parametrize("frozen", ["actor", "critics"])
+def test_a_parameter_group_of_iql_may_name_the_policy_or_the_critics_alone(tmp_path, frozen):
+    config, dataset = SMALL | {"parameter_groups": {frozen: {"lr_scale": 0}}}, counting(tmp_path / "data")
+    first, later = (trained("iql", None, tmp_path / str(n), n, config, dataset=dataset, accel=False) for n in (1, 5))
+    unchanged = {
+        "actor": torch.equal(first.network.actor.outputs.weight, later.network.actor.outputs.weight),
+        "critics": torch.equal(first.critic_optimizer.parameters.values, later.critic_optimizer.parameters.values),
+    }
+    assert [name for name in unchanged if unchanged[name]] == [frozen]
