@@ -1,1 +1,1 @@
-"""Advantage actor-critic: asynchronous `a3c` and its synchronous twin `a2c`."""
+"""Advantage actor-critics: the synchronous `a2c`, and the asynchronous `a3c` and `impala`."""

@@ -4,18 +4,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from zoo_a3c.config import IMPALAConfig
+from zoo_a3c.loss import actor_critic_loss, named_terms
 from zoo_core.accel import Burst
 from zoo_core.api import Context, Policy, Report, Rollout, Trainer
-from zoo_core.experience import RewardScaler, flatten_steps, in_blocks, sample_weights, vtrace, weighted_mean
+from zoo_core.experience import RewardScaler, flatten_steps, in_blocks, sample_weights, vtrace
 from zoo_core.losses import LossWeight
-from zoo_core.nets import ActionDistribution, ActorCritic, new_optimizer
+from zoo_core.nets import ActorCritic, new_optimizer
 
 _CUT_OFF_BLOCK = 8
-_TERMS = ("policy_loss", "value_loss", "entropy")
 
 
 class Sequences(NamedTuple):
@@ -41,7 +40,7 @@ class IMPALA(Trainer):
         self.collector = context.collector(self.network, config.num_envs)
         self.reward_scaler = RewardScaler(self.collector.rows, config.gamma)
         self.entropy_weight = LossWeight(config.entropy_coefficient)
-        self.fast_assess = context.accel.function(self.assess)
+        self.fast_assess = context.accel.function(self._assess)
         self.fast_value = context.accel.function(self.network.value)
         self.fast_gradient = context.accel.gradient(self.loss, self.optimizer.parameters)
 
@@ -61,7 +60,7 @@ class IMPALA(Trainer):
 
         learning_rate = config.learning_rate_at(progress)
         self.entropy_weight.set(entropy := config.entropy_coefficient_at(progress))
-        columns = targets.ravel(), advantages.ravel(), sample_weights(active), *self.sequences(rollout)
+        columns = targets.ravel(), advantages.ravel(), sample_weights(active), *self._sequences(rollout)
         (terms,) = self._burst(1, learning_rate, *columns)
         if self.network.normalizer.enabled:
             self.network.normalizer.update(rollout.observations[active])
@@ -74,7 +73,7 @@ class IMPALA(Trainer):
 
     def estimate(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By the learner's weights, each step's log-probability, its value and that of its true successor."""
-        assessed = self.fast_assess(*self.sequences(rollout, with_successor=True))
+        assessed = self.fast_assess(*self._sequences(rollout, with_successor=True))
         log_probs, values = (each.reshape(-1, rollout.active.shape[1]) for each in assessed)
         values, next_values = values[:-1].copy(), values[1:].copy()
         if (cut := rollout.truncated).any():  # what follows a cut-off belongs to another episode
@@ -82,7 +81,7 @@ class IMPALA(Trainer):
             next_values[cut] = in_blocks(self.fast_value, arguments, _CUT_OFF_BLOCK)
         return log_probs[:-1], values, next_values
 
-    def sequences(self, rollout: Rollout, with_successor: bool = False) -> Sequences:
+    def _sequences(self, rollout: Rollout, with_successor: bool = False) -> Sequences:
         """`with_successor` adds a step for what the last one led to. Only its value means anything."""
         arrays: list[Any] = [rollout.observations, rollout.masks, rollout.actions, rollout.resets | ~rollout.active]
         if with_successor:
@@ -91,21 +90,19 @@ class IMPALA(Trainer):
         flat = (None if array is None else flatten_steps(array) for array in arrays[:3])
         return Sequences(*flat, *((rollout.states[0], arrays[3]) if self.config.recurrent else (None, None)))
 
-    def assess(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
-        _, log_probs, values = self._unrolled(Sequences(*columns))
-        return log_probs, values
+    def _assess(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
+        batch = Sequences(*columns)
+        distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
+        return distribution.log_prob(batch.actions), values
 
     def loss(
         self, targets: Tensor, advantages: Tensor, weights: Tensor | None, *columns: Tensor
     ) -> tuple[Tensor, Tensor]:
-        distribution, log_probs, values = self._unrolled(Sequences(*columns))
-        policy_loss = -weighted_mean(log_probs * advantages, weights)
-        value_loss = weighted_mean((values - targets).square(), weights)
-        entropy = weighted_mean(distribution.entropy(), weights)
-        loss = policy_loss + self.config.value_coefficient * value_loss
-        if self.entropy_weight.nonzero:
-            loss = loss - self.entropy_weight.tensor * entropy
-        return loss, torch.stack([policy_loss, value_loss, entropy])
+        batch = Sequences(*columns)
+        distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
+        return actor_critic_loss(
+            self.config, self.entropy_weight, distribution, values, batch.actions, advantages, targets, weights
+        )
 
     def policy(self) -> Policy:
         policy = super().policy()
@@ -113,14 +110,10 @@ class IMPALA(Trainer):
             policy.value_unit = RewardScaler.unit_of(self.reward_scaler.moments)
         return policy
 
-    def _unrolled(self, batch: Sequences) -> tuple[ActionDistribution, Tensor, Tensor]:
-        distribution, values = self.network.assess(batch.observations, batch.masks, batch.states, batch.resets)
-        return distribution, distribution.log_prob(batch.actions), values
-
     @cached_property
     def _burst(self) -> Burst:
         return self.context.accel.burst(self._update)
 
     def _update(self, learning_rate: float, *columns: Any) -> dict[str, Any]:
         _, terms = self.fast_gradient(*columns)
-        return {name: terms[n] for n, name in enumerate(_TERMS)} | {"gradient_norm": self.optimizer.step(learning_rate)}
+        return named_terms(terms) | {"gradient_norm": self.optimizer.step(learning_rate)}

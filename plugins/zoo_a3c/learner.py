@@ -1,10 +1,10 @@
 """The gradient of one rollout, which is all that A2C and an A3C worker have to compute."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from zoo_a3c.config import A2CConfig
+from zoo_a3c.loss import actor_critic_loss, named_terms
 from zoo_core.accel import Accelerator, FlatParameters
 from zoo_core.api import Rollout, Stateful
 from zoo_core.experience import (
@@ -13,12 +13,9 @@ from zoo_core.experience import (
     generalized_advantages,
     sample_weights,
     successor_values,
-    weighted_mean,
 )
 from zoo_core.losses import LossWeight
 from zoo_core.nets import ActorCritic
-
-_METRICS = ("policy_loss", "value_loss", "entropy")
 
 
 class RolloutGradient(Stateful):
@@ -42,7 +39,7 @@ class RolloutGradient(Stateful):
 
     def differentiate(self, *columns: np.ndarray | None) -> dict[str, np.ndarray]:
         _, terms = self.fast_gradient(*columns)
-        return {name: terms[n] for n, name in enumerate(_METRICS)}
+        return named_terms(terms)
 
     def columns(self, rollout: Rollout) -> tuple[np.ndarray | None, ...]:
         """The arguments of `loss`."""
@@ -84,13 +81,9 @@ class RolloutGradient(Stateful):
         weights: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         distribution, values = self.network.assess(observations, masks, first_states, resets)
-        policy_loss = -weighted_mean(distribution.log_prob(actions) * advantages, weights)
-        value_loss = weighted_mean((values - returns).square(), weights)
-        entropy = weighted_mean(distribution.entropy(), weights)
-        loss = policy_loss + self.config.value_coefficient * value_loss
-        if self.entropy_weight.nonzero:
-            loss = loss - self.entropy_weight.tensor * entropy
-        return loss, torch.stack([policy_loss, value_loss, entropy])
+        return actor_critic_loss(
+            self.config, self.entropy_weight, distribution, values, actions, advantages, returns, weights
+        )
 
 
 Learner = RolloutGradient  # the name that existing subclasses import

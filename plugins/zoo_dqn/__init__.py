@@ -1,0 +1,1 @@
+"""Q-learning: `dqn`, `qr-dqn`, `rainbow` and `pqn`."""

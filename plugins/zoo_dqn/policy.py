@@ -95,9 +95,10 @@ class QPolicy(Policy):
         if self.epsilon_spread:
             epsilons = self.epsilon ** np.linspace(1, 1 + self.epsilon_spread, rows)
             explores = noise.max(2) > (1 - epsilons) ** (1 / options)
-            return self.held(noise * (explores[..., None] * _OUTWEIGHING), steps)
+            return self._held(noise * (explores[..., None] * _OUTWEIGHING), steps)
         _epsilon_greedy_noise(noise, (1 - self.epsilon) ** (1 / options))
-        return self.held(noise, steps)
+        return self._held(noise, steps)
 
-    def held(self, noise: np.ndarray, steps: int) -> np.ndarray:
+    def _held(self, noise: np.ndarray, steps: int) -> np.ndarray:
+        """Each draw, repeated for `exploration_hold` steps."""
         return noise if self.hold == 1 else noise[np.arange(steps) // self.hold]

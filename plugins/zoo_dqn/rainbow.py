@@ -104,7 +104,7 @@ class RainbowPolicy(QPolicy):
     def draw_noise(self, rng: np.random.Generator, steps: int, rows: int) -> np.ndarray:
         if not self.noise_size:
             return super().draw_noise(rng, steps, rows)
-        return self.held(rng.standard_normal((-(-steps // self.hold), rows, self.noise_size), np.float32), steps)
+        return self._held(rng.standard_normal((-(-steps // self.hold), rows, self.noise_size), np.float32), steps)
 
 
 class Rainbow(DQN):
@@ -116,7 +116,7 @@ class Rainbow(DQN):
         super().__init__(config, context)
         self.rng = context.rng("noisy layers")
         self.gradient = context.accel.gradient(self.loss, self.optimizer.parameters)
-        self.fast_gradient = self.gradient_with_noise
+        self.fast_gradient = self._gradient_with_noise
         self.clipped = torch.zeros((), device=context.device)
         """The share of the last update's target that lay beyond the atoms."""
         self._warned = False
@@ -133,11 +133,11 @@ class Rainbow(DQN):
                 self._warned = True
                 logging.getLogger("zoo").warning(
                     f"{metrics['clipped_targets']:.0%} of the returns lie outside v_min={config.v_min:g} and "
-                    f"v_max={config.v_max:g}, so rainbow cannot tell them apart. Widen that range."
+                    f"v_max={config.v_max:g}, so rainbow cannot tell them apart. Widen that range in a new run."
                 )
         return dataclasses.replace(report, metrics=metrics)
 
-    def gradient_with_noise(self, *batch: Any) -> Any:
+    def _gradient_with_noise(self, *batch: Any) -> Any:
         size = self.network.noise_size
         return self.gradient(standard_normal(self.rng, (3, size)) if size else None, *batch)
 
@@ -163,13 +163,13 @@ class Rainbow(DQN):
         outputs = of_actions(q.outputs(normalizer(observations), live_noise), actions)
         values = q.expected(outputs)
         if config.categorical:
-            losses = errors = self.divergences(outputs, returns, discounts, next_outputs.softmax(1))
+            losses = errors = self._divergences(outputs, returns, discounts, next_outputs.softmax(1))
         else:
             errors = values - (returns + discounts * q.expected(next_outputs))
             losses = huber(errors, config.huber_delta)
         return weighted_mean(losses, weights), (values, errors)
 
-    def divergences(self, logits: Tensor, returns: Tensor, discounts: Tensor, next_probabilities: Tensor) -> Tensor:
+    def _divergences(self, logits: Tensor, returns: Tensor, discounts: Tensor, next_probabilities: Tensor) -> Tensor:
         """The KL divergence from each target distribution, which is both the loss and the priority."""
         atoms = self.network.q.atoms
         shifted = returns[:, None] + discounts[:, None] * atoms

@@ -62,8 +62,8 @@ class MAPPO(PolicyGradient):
         _, worlds, extra = self._critic_inputs(rollout.observations, "world", rollout.states)
         return TeamBatch(worlds, extra, *super().prepare(rollout))
 
-    def assess(self, observations: Tensor, masks: Tensor | None, state: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
-        distribution, _ = self.network.distribution(observations, masks, state)
+    def assess(self, observations: Tensor, masks: Tensor | None, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        distribution, _ = self.network.distribution(observations, masks, states)
         return distribution.log_prob(actions), distribution.pack()
 
     def _assess_rollout(self, rollout: Rollout, columns: list[np.ndarray | None]) -> tuple[np.ndarray, ...]:

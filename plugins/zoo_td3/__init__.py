@@ -1,0 +1,1 @@
+"""Deterministic actor-critics: `td3` and `ddpg`."""
