@@ -7,8 +7,10 @@ ROOT = Path(__file__).parent.parent
 
 
 def blocks():
-    """(language, text) of each code block, in order."""
-    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / "plugins.md").read_text("utf-8"), re.M | re.S)
+    """(language, text) of each code block, in order. A block's title becomes a comment on its first line."""
+    page = (ROOT / "docs" / "plugins.md").read_text("utf-8")
+    found = re.findall(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', page, re.M | re.S)
+    return [(language, f"# {title}\n{text}" if title else text) for language, title, text in found]
 
 
 def write_block(text, folder):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tiny_runs import TINY, lines_of, spec_of, trained
+from tiny_runs import CONTINUOUS_ONLY, OFFLINE, TINY, lines_of, spec_of, trained
 from zoo_core.experience import Replay
 from zoo_core.registry import references
 
@@ -45,6 +45,44 @@ PINNED = {
         "env noise ledger rng ticks weights tickets returns ages",
         "tick(mean) bury(dead) move(mean)",
     ),
+    "impala": (
+        "zoo_a3c.impala:IMPALA",
+        "optimizer collector reward_scaler",
+        "estimate(rollout) loss(targets, advantages, weights, *columns)",
+    ),
+    "pqn": (
+        "zoo_dqn.pqn:PQN",
+        "optimizer collector rng fast_gradient",
+        "lambda_returns(rollout) update(minibatch, learning_rate) loss(observations, actions, returns, weights)",
+    ),
+    "td3": (
+        "zoo_td3.trainer:TD3",
+        "target_actor target_critics actor_optimizer critic_optimizer collector replay rng updates "
+        "critic_gradient actor_gradient",
+        "update(learning_rate) update_actor(observations, learning_rate) critic_loss(batch, noise) "
+        "actor_loss(observations)",
+    ),
+    "bc": (
+        "zoo_offline.bc:BehaviourCloning",
+        "optimizer rng data",
+        "update(batch, learning_rate) measure(batch) loss(batch)",
+    ),
+    "iql": (
+        "zoo_offline.iql:IQL",
+        "optimizer rng data critics target critic_optimizer",
+        "update(batch, learning_rate) measure(batch) actor_and_value_loss(batch) critic_loss(batch)",
+    ),
+}
+TRANSITIONS = "observations, actions, returns, discounts, successors, successor_masks, weights"
+PINNED |= {
+    name: (path, f"{PINNED[parent][1]} {attributes}", f"{PINNED[parent][2]} {methods}")
+    for name, parent, path, attributes, methods in [
+        ("mappo", "ppo", "zoo_pg.mappo:MAPPO", "critic entropy_weight", ""),
+        ("qr-dqn", "dqn", "zoo_dqn.qr_dqn:QRDQN", "", f"loss({TRANSITIONS})"),
+        ("rainbow", "dqn", "zoo_dqn.rainbow:Rainbow", "", f"loss(noise, {TRANSITIONS})"),
+        ("tqc", "sac", "zoo_sac.tqc:TQC", "", ""),
+        ("ddpg", "td3", "zoo_td3.trainer:TD3", "", ""),
+    ]
 }
 
 
@@ -68,15 +106,30 @@ def test_attributes_are_there_and_every_override_is_called(algorithm, tmp_path):
 
     names = [call.partition("(")[0] for call in calls]
     subclass = type("Subclass", (base,), {name: override(name) for name in names})
-    env = "Pendulum-v1" if algorithm == "sac" else "CartPole-v1"
-    trainer = trained(algorithm, env, tmp_path, 160, trainer=subclass, accel=False, executor="inline")
+    env = "Pendulum-v1" if algorithm in ("sac", *CONTINUOUS_ONLY) else "CartPole-v1"
+    steps = 16 if algorithm in OFFLINE else 160
+    config = TINY[algorithm] | ({"held_out": 0.25} if algorithm in OFFLINE else {})
+    trainer = trained(algorithm, env, tmp_path, steps, config, trainer=subclass, accel=False, executor="inline")
     assert [call_of(getattr(base, name)) for name in names] == calls
     assert called == set(names)
     assert {"config", "context", "network", *attributes.split()} <= vars(trainer).keys()
     assert [name for name in (*attributes.split(), *calls) if f"`{name}`" not in DOCS] == []
 
 
-@pytest.mark.parametrize(("algorithm", "env"), [("dqn", "CartPole-v1"), ("sac", "Pendulum-v1")])
+def test_the_table_of_classes_gives_those_of_every_algorithm():
+    rows = [re.findall(r"`([^`]+)`", row) for row in re.findall(r"(?m)^\| `.*Config` \|$", DOCS)]
+    listed = {}
+    for row in rows:
+        count = len(row) // 2 - 1
+        listed |= {name: [*row[count:-count], config] for name, config in zip(row[:count], row[-count:], strict=True)}
+    specs = {name: spec_of(name) for name in TINY}
+    assert listed == {
+        name: [spec.trainer.replace(":", "."), spec.policy.replace(":", "."), spec.config.partition(".config:")[2]]
+        for name, spec in specs.items()
+    }
+
+
+@pytest.mark.parametrize(("algorithm", "env"), [("dqn", "CartPole-v1"), ("sac", "Pendulum-v1"), ("td3", "Pendulum-v1")])
 def test_a_replaced_attribute_is_the_one_in_use(algorithm, env, tmp_path):
     class OwnReplay(references.load(PINNED[algorithm][0])):
         def __init__(self, config, context):
@@ -90,7 +143,7 @@ def test_a_replaced_attribute_is_the_one_in_use(algorithm, env, tmp_path):
 
 def test_the_example_in_the_docs_trains_with_its_own_loss(tmp_path):
     example = {}
-    exec(re.search(r"```python\n(.*?)```", DOCS, re.DOTALL)[1], example)
+    exec(re.search(r"```python .*?\n(.*?)```", DOCS, re.DOTALL)[1], example)
     config = TINY["pg"] | {"learning_rate": 0.05}
     plain = trained("ppo", "CartPole-v1", tmp_path / "plain", 64, config, accel=False)
     decayed = trained("ppo", "CartPole-v1", tmp_path / "own", 64, config, trainer=example["spec"].trainer, accel=False)
