@@ -10,7 +10,7 @@ from torch import nn
 
 from zoo_core.accel import Accelerator, FlatParameters
 from zoo_core.api import InputError, RunError
-from zoo_core.nets import SGD, Adam, AdamW, RMSprop
+from zoo_core.nets.optimizer import SGD, Adam, AdamW, RMSprop
 from zoo_core.nets.optimizer.pytorch import PyTorchOptimizer
 
 NADAM = partial(PyTorchOptimizer, torch.optim.NAdam)

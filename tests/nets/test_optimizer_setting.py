@@ -5,7 +5,8 @@ from torch import nn
 import zoo_core
 from tiny_runs import TINY, outcome, rewind, trained
 from zoo_core.api import InputError
-from zoo_core.nets import SGD, Adam, AdamW, OptimizerConfig, RMSprop, new_optimizer
+from zoo_core.nets import OptimizerConfig
+from zoo_core.nets.optimizer import SGD, Adam, AdamW, RMSprop, new_optimizer
 
 
 def made(net=None, parameters=None, **settings):

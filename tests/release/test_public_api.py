@@ -26,23 +26,53 @@ MODULES = [
 ]
 SUBCLASSED = {
     "zoo_a3c.a2c": ["A2C"],
-    "zoo_a3c.impala": ["IMPALA", "Sequences"],
     "zoo_a3c.a3c": ["A3C"],
     "zoo_a3c.config": ["A2CConfig", "A3CConfig", "IMPALAConfig"],
-    "zoo_dqn.config": ["DQNConfig"],
+    "zoo_a3c.impala": ["IMPALA", "Sequences"],
+    "zoo_a3c.learner": ["RolloutGradient"],
+    "zoo_dqn.config": ["DQNConfig", "PQNConfig", "QRDQNConfig", "RainbowConfig"],
     "zoo_dqn.policy": ["QNetwork", "QPolicy"],
-    "zoo_dqn.trainer": ["DQN"],
+    "zoo_dqn.pqn": ["PQN", "PQNPolicy"],
+    "zoo_dqn.qr_dqn": ["QRDQN", "QuantilePolicy"],
+    "zoo_dqn.rainbow": ["Rainbow", "RainbowPolicy"],
+    "zoo_dqn.trainer": ["DQN", "td_loss"],
     "zoo_es.config": ["ESConfig", "OnlineESConfig"],
     "zoo_es.online": ["OnlineEvolution"],
     "zoo_es.policy": ["EvolvedPolicy"],
     "zoo_es.trainer": ["Evolution"],
-    "zoo_pg.batches": ["Batch"],
-    "zoo_pg.config": ["PGConfig", "PPOConfig"],
+    "zoo_offline.bc": ["BehaviourCloning", "ClonedPolicy"],
+    "zoo_offline.config": ["BCConfig", "IQLConfig"],
+    "zoo_offline.iql": ["IQL", "IQLPolicy"],
+    "zoo_offline.trainer": ["Batch"],
+    "zoo_pg.batches": ["Batch", "TeamBatch"],
+    "zoo_pg.config": ["MAPPOConfig", "PGConfig", "PPOConfig"],
+    "zoo_pg.mappo": ["MAPPO"],
+    "zoo_pg.team_networks": ["TeamPolicy"],
     "zoo_pg.trainer": ["PolicyGradient"],
-    "zoo_sac.config": ["SACConfig"],
+    "zoo_sac.config": ["SACConfig", "TQCConfig"],
     "zoo_sac.policy": ["SquashedPolicy"],
+    "zoo_sac.tqc": ["TQC", "QuantilePolicy"],
     "zoo_sac.trainer": ["SAC"],
+    "zoo_td3.config": ["DDPGConfig", "TD3Config"],
+    "zoo_td3.policy": ["DeterministicPolicy"],
+    "zoo_td3.trainer": ["TD3"],
 }
+INTERNAL = {
+    "A2CConfig": ["entropy_coefficient_at"],
+    "BehaviourCloning": ["draw", "held_out_minibatches", "minibatches"],
+    "FlatParameters": ["attach_gradients", "gather_gradients"],
+    "IQL": ["minibatches"],
+    "LocalCollector": ["env_steps"],
+    "Minibatches": ["locate", "signature"],
+    "NStepWindows": ["follow"],
+    "Optimizer": ["param_groups"],
+    "PQN": ["values"],
+    "QPolicy": ["epsilon_spread"],
+    "RolloutGradient": ["columns", "differentiate"],
+    "TeamPolicy": ["distribution"],
+    "TransitionStorage": ["draw_evenly", "gather", "oldest_cell", "overwrite_read"],
+}
+"""Members of public classes that are there for our own code, and that no release promises."""
 KEYS = {
     "RunSettings": "setting ",
     "Roster": "setting ",
@@ -104,6 +134,8 @@ def lines_of_class(path, cls, implied):
     members = {}
     for owner in filter(is_ours, reversed(cls.__mro__)) if implied else [cls]:
         members |= dict.fromkeys(inspect.get_annotations(owner)) | dict(vars(owner))
+    for name in INTERNAL.get(cls.__name__, ()):
+        members.pop(name, None)
     for name, member in members.items():
         function = getattr(member, "__func__", member)
         if inspect.isfunction(function) and is_ours(function) and (not name.startswith("_") or name == "__call__"):

@@ -11,24 +11,21 @@ if TYPE_CHECKING:
     from zoo_core.nets.encoders import linear
     from zoo_core.nets.memory import Memory
     from zoo_core.nets.normalizer import Moments, Normalizer
-    from zoo_core.nets.optimizer import SGD, Adam, AdamW, Optimizer, RMSprop, new_optimizer
+    from zoo_core.nets.optimizer import Adam, Optimizer, new_optimizer
     from zoo_core.nets.optimizer_config import OptimizerConfig
     from zoo_core.nets.targets import hard_update, polyak_update, target_network
     from zoo_core.nets.torso import Torso
 
 __all__ = [
-    "SGD",
     "ActionDistribution",
     "ActionHead",
     "ActorCritic",
     "Adam",
-    "AdamW",
     "Memory",
     "Moments",
     "Normalizer",
     "Optimizer",
     "OptimizerConfig",
-    "RMSprop",
     "Torso",
     "TwinCritics",
     "hard_update",
@@ -46,7 +43,7 @@ _NAMES = {
     "encoders": ("linear",),
     "memory": ("Memory",),
     "normalizer": ("Moments", "Normalizer"),
-    "optimizer": ("SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "new_optimizer"),
+    "optimizer": ("Adam", "Optimizer", "new_optimizer"),
     "optimizer_config": ("OptimizerConfig",),
     "targets": ("hard_update", "polyak_update", "target_network"),
     "torso": ("Torso",),
