@@ -9,17 +9,9 @@ from small_budgets import small_budgets
 
 ROOT = Path(__file__).parents[2]
 RUN_BY_OTHER_TESTS = {
-    "docs/bursts.md",  # accel/test_bursts.py
     "docs/platforms.md",  # training/test_slurm_script.py
-    "docs/plugins.md",  # test_packaging.py
-    "docs/subclassing.md",  # test_subclassing.py
 }
 NOT_CONVERTED = {
-    # Plugins
-    "docs/checks.md",
-    "docs/data-path.md",
-    "docs/fast-path.md",
-    "docs/replay.md",
     # The front page
     "README.md",
 }
