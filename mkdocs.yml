@@ -62,7 +62,7 @@ nav:
       - multi-agent.md
       - atari.md
   - Making it fast:
-      - speed.md
+      - Where to start: speed.md
       - compiled-environments.md
       - workers.md
       - asynchronous.md
@@ -86,7 +86,7 @@ nav:
       - exploration.md
       - optimizers.md
   - Experiments:
-      - experiments.md
+      - Specs, suites and search: experiments.md
       - reports.md
       - run-record.md
   - Deploying:
@@ -94,7 +94,7 @@ nav:
       - remote-storage.md
       - platforms.md
   - Writing a plugin:
-      - plugins.md
+      - Tutorial: plugins.md
       - subclassing.md
       - api.md
       - checks.md

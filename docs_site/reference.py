@@ -152,15 +152,14 @@ def _member(path: str, value: Any, promised: Container[str]) -> Iterator[str]:
     if not inspect.isclass(value):
         yield f"::: {path}"
         return
-    names = dict.fromkeys(
-        name for cls in reversed(value.__mro__) for name in (*inspect.get_annotations(cls), *vars(cls))
-    )
     fields = value.model_fields if issubclass(value, Config) else {}
-    inherited = getattr(value, "__dataclass_fields__", ())  # from a base that may not be public
-    is_shown = {name: f"{path}.{name}" in promised or name in inherited for name in names if name not in fields}
-    members = [name for name, shown in is_shown.items() if shown]
-    yield f"::: {path}\n    options: {json.dumps({'members': members, 'inherited_members': True})}"
-    if fields:
+    # The pinned API leaves out inherited fields, whose base may not be public, and the class variables of Config.
+    unpinned = value.__class_vars__ if value is Config else getattr(value, "__dataclass_fields__", ())
+    unpinned = [name for name in unpinned if not name.startswith("_")]
+    names = (name for cls in reversed(value.__mro__) for name in (*inspect.get_annotations(cls), *vars(cls)))
+    members = [n for n in dict.fromkeys(names) if (f"{path}.{n}" in promised or n in unpinned) and n not in fields]
+    yield f"::: {path}\n    options: {json.dumps({'members': members, 'inherited_members': members})}"
+    if issubclass(value, Config) and fields:
         yield f"`{value.__name__}` has these settings:"
         yield _settings_table(value)
 

@@ -11,17 +11,11 @@ ROOT = Path(__file__).parents[2]
 RUN_BY_OTHER_TESTS = {
     "docs/platforms.md",  # training/test_slurm_script.py
 }
-NOT_CONVERTED = {
-    # The front page
-    "README.md",
-}
 PAGES = [page.relative_to(ROOT).as_posix() for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if p not in RUN_BY_OTHER_TESTS and examples_in(ROOT / p)])
 def test_page(page, tmp_path):
-    if page in NOT_CONVERTED:
-        pytest.skip("Its examples do not follow the rules yet.")
     with small_budgets():
         run_page(ROOT / page, tmp_path)

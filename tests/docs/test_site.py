@@ -42,6 +42,7 @@ def test_the_reference_shows_every_public_name_with_its_fields_and_arguments(bui
         entries |= {f"{owner}.{field}": set() for field in re.findall(r"<tr>\s*<td><code>(\w+)</code>", piece)}
     pinned = re.findall(r"(?m)^(zoo_(?:core|es\.strategies)\.[\w.]+)(?:\((\w+)|$)", reference.PINNED_API.read_text())
     assert len(pinned) > 1000
+    assert [path for path in entries if re.search(r"\._(?!_call__)|\.model_config", path)] == []
     assert {path for path, _ in pinned} - entries.keys() == set()
     arguments = [(path, name) for path, name in pinned if name and f"{path}.{name}" not in entries]  # or else fields
     assert [(path, name) for path, name in arguments if name not in entries[path]] == []
