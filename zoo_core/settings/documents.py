@@ -1,13 +1,12 @@
 """The one place that reads a user's TOML, YAML or JSON file."""
 
 import io
-import math
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 import rapidjson
 import yaml
 
@@ -18,8 +17,7 @@ MAX_DEPTH = 20
 MAX_ALIASES = 100
 MAX_VALUES = 100_000
 
-# In order of preference. The last has a letter for every byte, so a comment in any other code page does no harm.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "cp850"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _QUOTED = r'"(?:[^"\\\n]|\\.)*+"?'
 # The group holds the two kinds of comment that the parser does not take: those after #, and one that never ends.
 _JSON_ODD_COMMENT = re.compile(rf"{_QUOTED}|//[^\n]*|/\*(?s:.*?)\*/|(#[^\n]*|/\*(?s:.*))")
@@ -64,22 +62,15 @@ def _read_text(path: Path) -> str:
         raise _Mistake(f"the file cannot be read ({error.strerror}). Check the path.") from None
     if len(data) > MAX_BYTES:
         raise _Mistake(f"the file is larger than {MAX_BYTES // 1024} KiB, the limit for settings. Split it.")
-    readings = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    text = str(min(readings, key=_unlike_settings, default="\0"))
-    if "\0" in text:
+    data = data.rstrip(b"\x1a")  # DOS's mark for the end of a file
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+    if encoding is None:
         raise _Mistake("this is not a text file. Save it as UTF-8 text.")
-    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = data.decode(encoding, "replace")  # so that a comment in another code page does no harm
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     # Text pasted from a web page may bring its code fence, and no-break spaces outside the quotes.
     text = re.sub(r"\A```\w*(?=\n)|(?<=\n)```\s*\Z", "", text)
     return re.sub(rf"{_QUOTED}|'[^'\n]*'|(\xa0)", lambda match: " " if match[1] else match[0], text)
-
-
-def _unlike_settings(reading: charset_normalizer.CharsetMatch) -> tuple[bool, int, int]:
-    """Settings are nearly all ASCII. The library's own ranking is for prose, and misreads some short UTF-8 files."""
-    text = str(reading)
-    return "\0" in text, len(text) - len(text.encode("ascii", "ignore")), _ENCODINGS.index(reading.encoding)
 
 
 def _check_size(document: dict[str, Any]) -> None:
