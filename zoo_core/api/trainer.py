@@ -120,6 +120,10 @@ class Context(Protocol):
 class Trainer(Stateful, ABC):
     """The part of an algorithm that learns. The core owns the budget, evaluation, logs, checkpoints and signals."""
 
+    config: Any
+    """The algorithm's settings. A subclass annotates it with its own `Config`."""
+    context: Context
+    """The trainer's view of the run."""
     network: Any
     """The `Policy` that is being trained."""
     live_settings: ClassVar[tuple[str, ...]] = ()

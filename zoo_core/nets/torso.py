@@ -23,6 +23,9 @@ class Torso(nn.Module):
     `layer_norm` normalises each layer of a built-in encoder before its activation, and the output of any other encoder.
     """
 
+    size: int
+    """The number of features."""
+
     def __init__(
         self,
         layout: ObservationLayout,

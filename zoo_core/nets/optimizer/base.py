@@ -26,6 +26,9 @@ class Optimizer(ABC):
     `lr_scale` multiplies the rate of each step, and a group's `lr` stands for the scale `lr` over the optimiser's `lr`.
     """
 
+    parameters: FlatParameters
+    """What it trains, in the form that `accel.gradient` takes."""
+
     def __init__(self, parameters: Parameters, lr: float | None, max_grad_norm: float | None) -> None:
         if isinstance(parameters, nn.Module | Tensor):
             raise InputError("An optimiser takes several tensors. Pass `module.parameters()`, or a list.")
