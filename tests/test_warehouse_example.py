@@ -42,7 +42,7 @@ def test_from_a_search_on_success_to_a_policy_that_runs_alone(tmp_path):
 
 
 def test_the_callback_in_the_docs_steers(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "steering.md").read_text(), re.DOTALL)[1]
+    code = re.search(r'(?s)title="heavier.py"\n(.*?)```', (ROOT / "docs" / "steering.md").read_text())[1]
     (tmp_path / "heavier.py").write_text(code)
     config = {"num_envs": 1, "rollout_steps": 8, "epochs": 1}
     settings = {"config": config, "eval_every": 8, "eval_episodes": 1, "accel": False, "out": tmp_path / "run"}

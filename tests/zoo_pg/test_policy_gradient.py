@@ -1,6 +1,7 @@
 import json
 import logging
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -51,7 +52,10 @@ def test_all_spaces_train_on_the_fast_path(observations, actions, mask, config, 
     assert not caplog.records
 
 
-@pytest.mark.parametrize("env", ["LunarLander-v3", "Hopper-v5", "Taxi-v4"])
+TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))  # its version varies with Gymnasium's
+
+
+@pytest.mark.parametrize("env", ["LunarLander-v3", "Hopper-v5", TAXI])
 def test_a_simulators_own_objects_do_not_stop_tracing(env, tmp_path, caplog):
     assert zoo_core.train("ppo", env, steps=16, config=TINY, workers=1, eval_every=0, out=tmp_path).updates == 4
     assert "plain PyTorch" not in caplog.text
