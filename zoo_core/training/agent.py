@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from zoo_core.training.callbacks.envs import TrackedEnvs
 from zoo_core.training.context import RunContext
 from zoo_core.training.monitoring.metrics import MetricAverages
 from zoo_core.training.monitoring.shrunk_episodes import ShrunkEpisodes
+from zoo_core.training.monitoring.unfed_normalizer import unfed_normalizer_note
 from zoo_core.training.worker_sync import LeagueState
 
 
@@ -85,6 +87,7 @@ class LearningAgent:
         self._objective = Objective.parse(settings.objective)
         self._best: float | None = None
         self._new_best: Policy | None = None
+        self._has_updated = self._normalizer_checked = False
 
     @property
     def progress(self) -> float:
@@ -128,6 +131,7 @@ class LearningAgent:
 
     def evaluate(self) -> Evaluation:
         policy, episodes = self.trainer.policy(), self.plan.settings.eval_episodes or 1
+        self._check_normalizer(policy)
         deterministic = not self.plan.settings.eval_stochastic
         results = {env: evaluator.run(policy, episodes, deterministic) for env, evaluator in self._evaluators.items()}
         evaluation = joined(results)
@@ -166,6 +170,7 @@ class LearningAgent:
             self._new_best = None
 
     def save_latest(self, folder: RunFolder, steps: int, policy: Policy) -> None:
+        self._check_normalizer(policy)
         save_policy(folder.policy_of(self.name), policy, self.bodies, steps, folder.identity)
 
     def state_dict(self) -> dict[str, Any]:
@@ -200,9 +205,16 @@ class LearningAgent:
             work = "updates" if spec.supports.offline else "environment steps"
             raise RunError(f"{spec.name} reported a step() with no {work}. Count them.")
         context.steps += spent
+        self._has_updated |= report.updates > 0
         averages.add(report, self.name)
         self.shrunk_episodes.add(report.episodes)
         return report
+
+    def _check_normalizer(self, policy: Policy) -> None:
+        if self._has_updated and not self._normalizer_checked:
+            self._normalizer_checked = True
+            if note := unfed_normalizer_note(self.plan.algorithm.spec.name, policy):
+                logging.getLogger("zoo").warning(note)
 
     def _with_rival(self, source: Source) -> Source:
         if self._self_play is None or not isinstance(source, WorldSource):
