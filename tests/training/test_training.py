@@ -131,6 +131,29 @@ def test_a_time_limit_leaves_a_run_that_resumes(tmp_path):
     assert zoo_core.resume(tmp_path, max_time=None).env_steps == 160
 
 
+def test_the_evaluation_at_a_time_limit_does_not_end_a_run_before_an_unbroken_one(tmp_path):
+    stopped = train(tmp_path, Counter, env_args={"length": 4}, stop_at_return=4, eval_every=64, max_time=1e-9)
+    assert (stopped.ended_by, stopped.env_steps, stopped.eval_return) == ("time", 16, 4)
+    resumed = zoo_core.resume(tmp_path, env=Counter, max_time=None)
+    assert (resumed.ended_by, resumed.env_steps) == ("return", 64)
+
+
+@pytest.mark.parametrize("eval_every", [0, 32])
+@pytest.mark.parametrize(("forgets", "normalize", "warnings"), [(True, True, 1), (True, False, 0), (False, True, 0)])
+def test_a_trainer_that_never_updates_its_normalizer_is_told_so(
+    forgets, normalize, warnings, eval_every, tmp_path, caplog
+):
+    class Forgetful(references.load(spec_of("pg").trainer)):
+        def __init__(self, config, context):
+            super().__init__(config, context)
+            if forgets:
+                self.network.normalizer.absorb = lambda moments: None
+
+    config = TINY["pg"] | {"normalize_observations": normalize}
+    train(tmp_path, algorithm=spec_of("pg", trainer=Forgetful), config=config, eval_every=eval_every, accel=False)
+    assert caplog.text.count("has never updated its policy's `normalizer`") == warnings
+
+
 def test_no_evaluation_means_one_instance_at_a_time(tmp_path):
     class Licensed(Drift):
         running = 0

@@ -197,7 +197,7 @@ class Run(contextlib.ExitStack):
             metrics = self._evaluate(periodic)
         if progress.stop_reason and progress.ended_by != "steps":
             progress.ended_by, metrics["callback/stopped"] = "callback", 1
-        if self._reached_return():
+        if self._reached_return(periodic or bool(progress.stop_reason)):
             progress.ended_by = "return"
         finished = progress.ended_by in ("steps", "return", "callback")
         if finished and self.callbacks:
@@ -219,12 +219,13 @@ class Run(contextlib.ExitStack):
             status = dataclasses.replace(status, env_steps=steps, train_seconds=status.train_seconds + seconds)
         self.monitor.waiting(status)
 
-    def _reached_return(self) -> bool:
+    def _reached_return(self, evaluated: bool) -> bool:
+        """The evaluation at a time limit does not count, or a resumed run could end sooner than an unbroken one."""
         target, progress = self.settings.stop_at_return, self.progress
         if target is None:
             return False
         if self.settings.eval_every:
-            return self.objective.reaches(progress.eval_objective, target)
+            return evaluated and self.objective.reaches(progress.eval_objective, target)
         enough = len(progress.tally.recent) >= min(self.settings.eval_episodes or 1, 100)
         return enough and (progress.tally.recent_return or 0) >= target
 
