@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import gymnasium
 import pytest
@@ -13,6 +14,7 @@ from zoo_core.api import InputError, RunError
 from zoo_core.experiments import run_experiment, runner
 from zoo_core.experiments.planning import Planner
 from zoo_core.experiments.progress import Progress
+from zoo_core.experiments.random_play import RandomPlay
 from zoo_core.experiments.spec import Parallel, load_spec
 from zoo_core.experiments.worker import Job, Worker
 from zoo_core.registry import references
@@ -48,6 +50,22 @@ def test_the_same_command_again_trains_only_what_is_missing(tmp_path, spec):
     second = run_experiment(spec, out=tmp_path / "out")
     assert (second.failures, second.report.data["seeds"], second.report.data["left_out"]) == ([], [0, 1, 2], [])
     assert written == {path: path.stat().st_mtime_ns for path in written}
+
+
+def test_finished_runs_of_edited_code_are_named_and_keep_their_random_play(tmp_path, spec, caplog, monkeypatch):
+    (code := tmp_path / "target.py").write_text(Path(spec["env"].rpartition(":")[0]).read_text())
+    spec |= {"env": f"{code}:Target", "seeds": 2}
+    run_experiment(spec, out=tmp_path / "out")
+    (trial,) = tmp_path.rglob("trial.json")
+    measured = trial.read_text()
+    run_experiment(spec, out=tmp_path / "out")
+    assert "has changed" not in caplog.text
+
+    code.write_text(code.read_text() + "# edited\n")
+    monkeypatch.setattr(RandomPlay, "of", lambda *_: 123.0)  # this process has the old code loaded
+    run_experiment(spec, out=tmp_path / "out")
+    assert caplog.text.count(f"{code} has changed since some of these runs finished") == 1
+    assert trial.read_text() == measured
 
 
 def test_a_changed_spec_or_preset_is_refused(tmp_path, spec):

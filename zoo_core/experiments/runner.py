@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from zoo_core.api import RunError, Workers
+from zoo_core.api import InputError, RunError, Workers
 from zoo_core.executors.ray import RayExecutor
 from zoo_core.experiments import layout
 from zoo_core.experiments.planning import PlannedTrial
@@ -20,6 +20,7 @@ from zoo_core.experiments.spec import Parallel
 from zoo_core.experiments.worker import ATTEMPTS, Job, Outcome, Worker
 from zoo_core.storage.files import PARTIAL_SUFFIX
 from zoo_core.storage.folder import RunFolder
+from zoo_core.storage.record import edited_files
 from zoo_core.training.planning.placement import executor_class
 from zoo_core.training.planning.worker_count import usable_cores
 from zoo_core.training.signals import Interrupted, interrupt, stop_requests
@@ -41,6 +42,7 @@ class Runner(ExitStack):
         self._folder = folder
         self._busy: dict[int, Job] = {}
         self.failures: list[Failure] = []
+        self._edited: set[str] = set()
         name = parallel.executor or ("ray" if parallel.address else "process" if total > 1 else "inline")
         self._executor = executor_class(name)(address=parallel.address, restarts=ATTEMPTS * total)
         if isinstance(self._executor, RayExecutor):
@@ -81,9 +83,13 @@ class Runner(ExitStack):
     def jobs(self, trial: PlannedTrial) -> list[Job]:
         """The trial's runs. From here on, reports know its folder by name."""
         record = {key: getattr(trial, key) for key in ("name", "task", "random_return", "reference")}
-        if layout.read_json(path := self.root / trial.folder / layout.TRIAL) != record:
+        saved = layout.read_json(path := self.root / trial.folder / layout.TRIAL)
+        jobs = [Job(trial, seed) for seed in trial.seeds]
+        if "random_return" in saved and any(map(self.is_complete, jobs)):
+            record["random_return"] = saved["random_return"]  # the environment may have been edited since they ran
+        if saved != record:
             layout.write_json(path, record)
-        return [Job(trial, seed) for seed in trial.seeds]
+        return jobs
 
     def run_trials(self, trials: Iterable[PlannedTrial]) -> None:
         # Seed by seed: an unfinished experiment then has something on every trial, and so has the time estimate.
@@ -97,6 +103,7 @@ class Runner(ExitStack):
         def add(more: Iterable[Job]) -> None:
             for job in more:
                 if earlier := layout.read_json(self.root / job.folder / layout.OUTCOME):
+                    self._warn_of_edits(RunFolder(self.root / job.folder))
                     self.progress.finish(self.root / job.folder, earlier["seconds"])
                     add(follow(job))
                 else:
@@ -128,6 +135,19 @@ class Runner(ExitStack):
             f"Runs to train in {self.root}: {progress.total - progress.done}, {progress.slots} at a time{earlier}"
         )
         return self._executor.start([functools.partial(Worker, self.root, uuid.uuid4().hex[:12])] * progress.slots)
+
+    def _warn_of_edits(self, finished: RunFolder) -> None:
+        try:
+            record = finished.read_record()
+        except InputError:  # the report says which runs it cannot read
+            return
+        for path in edited_files(record):
+            if path not in self._edited:
+                self._edited.add(path)
+                _log.warning(
+                    f"{path} has changed since some of these runs finished. They are not trained again, so the report "
+                    "has results of the old code. Choose another --out to train them all with the new."
+                )
 
     def _note(self, job: Job, outcome: Outcome) -> None:
         folder = self.root / job.folder

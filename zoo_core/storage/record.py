@@ -7,7 +7,7 @@ import os
 import sys
 import sysconfig
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,12 +47,23 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _present(settings: RunSettings, folder: Path, known_files: Sequence[str]) -> dict[str, Any]:
+def edited_files(record: Mapping[str, Any]) -> list[str]:
+    """The user's own code files that are no longer as the run last had them."""
+    known = record.get("local_files", {})
+    return [path for path, now in _digests(known).items() if now != known[path]]
+
+
+def _digests(paths: Iterable[str]) -> dict[str, str]:
     files = {}
-    for path in sorted({*known_files, *_local_code(settings)}):
+    for path in sorted(paths):
         with contextlib.suppress(OSError):
             if path.endswith(".py") and os.path.isfile(path):
                 files[path] = digest(Path(path).read_bytes())
+    return files
+
+
+def _present(settings: RunSettings, folder: Path, known_files: Sequence[str]) -> dict[str, Any]:
+    files = _digests({*known_files, *_local_code(settings)})
     machine = {"versions": versions(), "hardware": hardware(settings.device)}
     return {**settings.to_data(), **machine, "folder": str(folder.resolve()), "local_files": files}
 
