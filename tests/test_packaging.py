@@ -18,14 +18,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="r
 
 BUILT_IN = sorted(e.spec.name for e in installed().entries("algorithm") if e.distribution == "zoo-core")
 TRAIN_ALL = """
-import json, sys, zoo_core
+import io, json, logging, os, sys
+os.environ |= {"PATH": "", "ZOO_CACHE_DIR": os.path.abspath("cache")}  # no C compiler, and nothing compiled earlier
+import zoo_core
 from zoo_core.settings.algorithms import Algorithm
 assert zoo_core.__file__.startswith(sys.prefix), zoo_core.__file__
 found = {}
+logging.getLogger("zoo").setLevel("DEBUG")
 for name in sys.argv[1:]:
+    logging.getLogger("zoo").handlers = [logging.StreamHandler(log := io.StringIO())]
     env = "CartPole-v1" if "discrete" in Algorithm.find(name).spec.supports.actions else "Pendulum-v1"
     result = zoo_core.train(name, env, steps=1200, workers=1, eval_episodes=1)
-    found[name] = [result.updates, json.loads((result.run_dir / "run.json").read_text())["preset"]]
+    found[name] = [result.updates, json.loads((result.run_dir / "run.json").read_text())["preset"], log.getvalue()]
 print(json.dumps(found))
 """
 
@@ -91,6 +95,8 @@ def assert_every_built_in_works(venv, folder):
     online = [name for name in BUILT_IN if not installed().find("algorithm", name).spec.supports.offline]
     trained = json.loads(venv.run("python", "-c", TRAIN_ALL, *online, cwd=folder))
     assert all(trained[name][0] > 0 for name in online), trained
+    assert not [name for name in online if "runs in plain PyTorch" in trained[name][2]]
+    assert all("runs in machine code" in trained[name][2] for name in ("ppo", "dqn", "sac", "td3"))
     assert "'datasets' extra" in venv.run("sh", "-c", "! zoo train bc --dataset demos 2>&1", cwd=folder)
     assert [trained[name][1] for name in ("ppo", "dqn", "es", "sac", "td3")] == ["cartpole"] * 4 + ["pendulum"]
 
