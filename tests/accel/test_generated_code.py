@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import platform
+import re
 import shutil
 import subprocess
 import weakref
@@ -176,6 +177,20 @@ def level(request, monkeypatch):
 def test_each_x86_level(level):
     compare_product(13, 31, 67, (False, True))
     compare_graph([(name, 0, 1) for name in MOVES], (7, 17))
+
+
+@pytest.mark.parametrize("name", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("rows, width", [(100, 64), (256, 256)])
+def test_the_sums_of_a_relu_layer_stay_in_registers(name, rows, width):
+    target = LEVELS[name][0]
+    layer = Accelerator().function(nn.Sequential(nn.Linear(width, width), nn.ReLU()))
+    inputs = np.zeros((rows, width), np.float32)
+    layer(inputs)
+    code = llvm.parse_assembly(module.Module(layer.compile(inputs).program.steps, target, 1).text)
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1$", native._machine(target).emit_assembly(code), re.M)
+    adding = [body for _, body in loops if "vfmadd" in body]
+    assert adding
+    assert not [body for body in adding if "%rsp" in body]
 
 
 @pytest.mark.slow

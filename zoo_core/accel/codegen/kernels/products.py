@@ -150,7 +150,9 @@ def _best_tile(rows: int, vectors: int, repeats: int, registers: int) -> tuple[i
         return total
 
     shapes = product(range(1, min(rows, 12) + 1), range(1, min(vectors, 8) + 1))
-    return min((tile for tile in shapes if (tile[0] + 1) * tile[1] + 1 <= registers), key=cost)
+    # The sums, a row of the right operand and one factor must leave a register free. LLVM keeps a constant of the
+    # ending there, such as ReLU's zero, and would otherwise move a sum to memory, which halves the speed.
+    return min((tile for tile in shapes if (tile[0] + 1) * tile[1] + 1 < registers), key=cost)
 
 
 def _pieces(size: int, step: int) -> list[tuple[int, int]]:
