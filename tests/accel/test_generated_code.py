@@ -180,7 +180,7 @@ def test_each_x86_level(level):
 
 
 @pytest.mark.parametrize("name", ["x86-64-v3", "x86-64-v4"])
-@pytest.mark.parametrize("rows, width", [(100, 64), (256, 256)])
+@pytest.mark.parametrize(("rows", "width"), [(100, 64), (256, 256)])
 def test_the_sums_of_a_relu_layer_stay_in_registers(name, rows, width):
     target = LEVELS[name][0]
     layer = Accelerator().function(nn.Sequential(nn.Linear(width, width), nn.ReLU()))
